@@ -29,7 +29,7 @@ type Cert struct {
 func NewCert(tb testing.TB) *Cert {
 	tb.Helper()
 	c, err := WriteCert(tb.TempDir())
-	check(tb, err)
+	Check(tb, err)
 	return c
 }
 

@@ -3,6 +3,7 @@ package testserver
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -109,10 +110,26 @@ func StartCluster(c ClusterConfig) (*Cluster, error) {
 	return cluster, nil
 }
 
+// Restart restarts all nodes, and waits until the cluster serves again.
+func (cl *Cluster) Restart() error {
+	if err := cl.Group.Restart(); err != nil {
+		return err
+	}
+	return cl.settle()
+}
+
+// Wipe restarts all nodes empty, and forms the cluster anew. A node that is
+// wiped alone forgets that it belongs to one.
+func (cl *Cluster) Wipe() error {
+	if err := cl.Group.Wipe(); err != nil {
+		return err
+	}
+	return cl.form()
+}
+
 func (cl *Cluster) start(c ClusterConfig) error {
 	masters := cmp.Or(c.Masters, 3)
 	timeout := strconv.FormatInt(cmp.Or(c.NodeTimeout, 3*time.Second).Milliseconds(), 10)
-	var nodes []*Redis
 	for i := range masters * (1 + c.Replicas) {
 		r, err := startRedis(c.Node, 2, func(s *Server) []string {
 			return []string{"--cluster-enabled", "yes", "--cluster-port", s.ports[1].String(), "--cluster-node-timeout", timeout}
@@ -121,19 +138,34 @@ func (cl *Cluster) start(c ClusterConfig) error {
 			return err
 		}
 		cl.Group = append(cl.Group, r.Server)
-		if err := r.join(nodes, i, masters); err != nil {
+		if i < masters {
+			cl.Masters = append(cl.Masters, r)
+		} else {
+			cl.Replicas = append(cl.Replicas, r)
+		}
+	}
+	return cl.form()
+}
+
+func (cl *Cluster) nodes() []*Redis { return slices.Concat(cl.Masters, cl.Replicas) }
+
+func (cl *Cluster) form() error {
+	nodes := cl.nodes()
+	for i, r := range nodes {
+		if err := r.join(nodes[:i], len(cl.Masters)); err != nil {
 			return r.explain(err)
 		}
-		nodes = append(nodes, r)
 	}
-	cl.Masters, cl.Replicas = nodes[:masters:masters], nodes[masters:]
-
 	for i, r := range cl.Replicas {
-		if err := r.follow(cl.Masters[i%masters]); err != nil {
+		if err := r.follow(cl.Masters[i%len(cl.Masters)]); err != nil {
 			return err
 		}
 	}
-	for _, r := range nodes {
+	return cl.settle()
+}
+
+func (cl *Cluster) settle() error {
+	for _, r := range cl.nodes() {
 		if err := r.await(1, "cluster_state:ok", "CLUSTER", "INFO"); err != nil {
 			return err
 		}
@@ -144,9 +176,10 @@ func (cl *Cluster) start(c ClusterConfig) error {
 	return nil
 }
 
-// join makes r node i of a cluster. It meets every peer, as gossip is slow.
-func (r *Redis) join(peers []*Redis, i, masters int) error {
+// join makes r the next node after peers. It meets them all, as gossip is slow.
+func (r *Redis) join(peers []*Redis, masters int) error {
 	const slots = 16384
+	i := len(peers)
 	commands := [][]any{{"CLUSTER", "SET-CONFIG-EPOCH", i + 1}}
 	if i < masters {
 		commands = append(commands, []any{"CLUSTER", "ADDSLOTSRANGE", i * slots / masters, (i+1)*slots/masters - 1})

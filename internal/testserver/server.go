@@ -206,11 +206,10 @@ func (s *Server) serving(ctx context.Context) error {
 func (s *Server) explain(err error) error {
 	const tail = 3000
 	log := s.Log()
-	log = log[max(0, len(log)-tail):]
 	if strings.Contains(strings.ToLower(log), "address already in use") {
 		err = fmt.Errorf("%w: %w", err, errPortTaken)
 	}
-	return fmt.Errorf("testserver: %s at %s: %w\n%s", s.name, s.Addr(), err, log)
+	return fmt.Errorf("testserver: %s at %s: %w\n%s", s.name, s.Addr(), err, log[max(0, len(log)-tail):])
 }
 
 // poll repeats try until it succeeds, patience runs out, or ctx ends.

@@ -59,7 +59,7 @@ func (s *SQL) CreateDatabase() (Database, error) {
 func (s *SQL) Fresh(tb testing.TB) Database {
 	tb.Helper()
 	d, err := s.CreateDatabase()
-	check(tb, err)
+	Check(tb, err)
 	return d
 }
 

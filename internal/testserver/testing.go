@@ -17,7 +17,7 @@ type Stopper interface{ Stop() }
 func Private[C any, S Stopper](tb testing.TB, start func(C) (S, error), config C) S {
 	tb.Helper()
 	s, err := start(config)
-	check(tb, err)
+	Check(tb, err)
 	tb.Cleanup(s.Stop)
 	return s
 }
@@ -40,7 +40,7 @@ func Share[C any, S Stopper](start func(C) (S, error), config C) func(testing.TB
 			tb.Fatal("testserver: a shared server needs a TestMain that calls testserver.Main")
 		}
 		s, err := once()
-		check(tb, err)
+		Check(tb, err)
 		return s
 	}
 }
@@ -79,7 +79,9 @@ func Main(m *testing.M, leaks ...goleak.Option) {
 	os.Exit(code)
 }
 
-func check(tb testing.TB, err error) {
+// Check skips the test if err says that a server is not installed, and fails it
+// on any other error.
+func Check(tb testing.TB, err error) {
 	tb.Helper()
 	if errors.Is(err, ErrNotInstalled) {
 		tb.Skip(err)
