@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -14,8 +15,10 @@ type Error struct {
 	Match string
 	// Field is spelled as in the file, such as "tiers[1].lease".
 	Field string
-	// Reason quotes the offending text and says what would be right. It never
-	// holds a backend's URL.
+	// Text is the offending text of the file, without anything that might be a
+	// password.
+	Text string
+	// Reason says what is wrong.
 	Reason string
 }
 
@@ -34,6 +37,9 @@ func (e *Error) Error() string {
 		fmt.Fprintf(&b, "%s: ", e.Field)
 	}
 	b.WriteString(e.Reason)
+	if e.Text != "" && e.Text != e.Match && !strings.Contains(e.Reason, e.Text) {
+		fmt.Fprintf(&b, " (found %q)", e.Text)
+	}
 	return b.String()
 }
 
@@ -41,4 +47,26 @@ func (e *Error) Error() string {
 func (e Error) because(format string, args ...any) *Error {
 	e.Reason = fmt.Sprintf(format, args...)
 	return &e
+}
+
+// secrets find where a URL or a password may begin: after a scheme or a telling
+// name, or at the start of a word that holds an @.
+var secrets = []*regexp.Regexp{
+	regexp.MustCompile(`(?i)(?:[:：]//|url|password|secret|token)(.)`),
+	regexp.MustCompile(`(\S*@)`),
+}
+
+// excerpt returns as much of the file's text as is safe and useful in an error.
+func excerpt(text string) string {
+	text = strings.TrimSpace(text)
+	shown := text
+	for _, secret := range secrets {
+		if at := secret.FindStringSubmatchIndex(shown); at != nil {
+			shown = shown[:at[2]]
+		}
+	}
+	if shown = fmt.Sprintf("%.80s", shown); shown != text {
+		return shown + "…"
+	}
+	return text
 }

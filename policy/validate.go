@@ -7,9 +7,13 @@ import (
 	"time"
 )
 
-// maxLiteral is the length of the longest key. A pattern that spells out more
-// bytes matches nothing.
-const maxLiteral = 512
+const (
+	// maxLiteral is the length of the longest key. A pattern that spells out more
+	// bytes matches nothing.
+	maxLiteral = 512
+	// maxTiers bounds a policy's tiers and a file's backends.
+	maxTiers = 64
+)
 
 // A validator checks one policy, before inheritance. Given a field, it returns
 // an Error that names its place.
@@ -49,11 +53,16 @@ func (at validator) tiers(tiers []Tier) *Error {
 	if tiers != nil && len(tiers) == 0 {
 		return at("tiers").because("an empty list would lock nothing; leave it out to inherit the tiers")
 	}
+	if len(tiers) > maxTiers {
+		return at("tiers").because("there are more than %d tiers", maxTiers)
+	}
 	seen := make(map[string]bool, len(tiers))
 	for i, t := range tiers {
 		switch {
 		case t.Name == "":
 			return at(tierField(i, "name")).because("a tier needs a name")
+		case strings.Contains(t.Name, "://"):
+			return at(tierField(i, "name")).because("a tier is picked by name; its URL belongs under backends")
 		case seen[t.Name]:
 			return at(tierField(i, "name")).because("tier %.80q is named twice", t.Name)
 		}
