@@ -1,0 +1,192 @@
+package tiered
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// MaxKeys is the most keys in one call.
+const MaxKeys = 10_000
+
+// Lock waits for key and returns the lease on it, which the caller must unlock.
+//
+// Ending ctx ends the wait, and later the lease's context. It never releases the
+// lock, because the work under it may still be running.
+func (p *Pipeline) Lock(ctx context.Context, key string, opts ...Option) (*Lease, error) {
+	return p.lock(ctx, "Lock", []string{key}, Option{}.with(opts))
+}
+
+// TryLock is [Pipeline.Lock], except that it fails with [ErrBusy] if key is held or
+// awaited. It neither queues nor passes anybody who does.
+func (p *Pipeline) TryLock(ctx context.Context, key string, opts ...Option) (*Lease, error) {
+	return p.lock(ctx, "TryLock", []string{key}, Option{try: true}.with(opts))
+}
+
+// LockMany takes all of keys or none. It takes them in byte order, so calls with
+// overlapping keys cannot deadlock. A key named twice counts once.
+func (p *Pipeline) LockMany(ctx context.Context, keys []string, opts ...Option) (*Lease, error) {
+	return p.lock(ctx, "LockMany", keys, Option{}.with(opts))
+}
+
+// Do runs fn while holding key, with the lease's context, and unlocks when fn returns
+// or panics. It returns fn's error, joined with [ErrLost] if the lock was lost. A
+// release that has to go on in the background is not an error.
+func (p *Pipeline) Do(ctx context.Context, key string, fn func(context.Context) error, opts ...Option) error {
+	return p.do(ctx, "Do", []string{key}, Option{}.with(opts), fn)
+}
+
+// DoMany is [Pipeline.Do] for several keys; see [Pipeline.LockMany].
+func (p *Pipeline) DoMany(ctx context.Context, keys []string, fn func(context.Context) error, opts ...Option) error {
+	return p.do(ctx, "DoMany", keys, Option{}.with(opts), fn)
+}
+
+func (p *Pipeline) lock(ctx context.Context, op string, keys []string, o Option) (*Lease, error) {
+	// A commit tier has announced its own call.
+	if len(p.observers) == 0 || o.commit {
+		return p.acquire(ctx, keys, &o)
+	}
+	inner, call := p.Begin(ctx, op, first(keys))
+	l, err := p.acquire(inner, keys, &o)
+	call.End(inner, err)
+	if err == nil {
+		l.parent = ctx // the lease outlives the call that the observers saw
+	}
+	return l, err
+}
+
+func (p *Pipeline) do(ctx context.Context, op string, keys []string, o Option, fn func(context.Context) error) (err error) {
+	ctx, call := p.Begin(ctx, op, first(keys))
+	defer func() { call.End(ctx, err) }()
+	l, err := p.acquire(ctx, keys, &o)
+	if err != nil {
+		return err
+	}
+	return l.run(fn)
+}
+
+// run calls fn with the lease's context, then unlocks.
+func (l *Lease) run(fn func(context.Context) error) (err error) {
+	defer func() {
+		if lost := l.Unlock(); errors.Is(lost, ErrLost) {
+			err = errors.Join(err, lost)
+		}
+	}()
+	return fn(l.Context())
+}
+
+func first(keys []string) string {
+	if len(keys) == 0 {
+		return ""
+	}
+	return keys[0]
+}
+
+// validate checks a call's arguments.
+func validate(keys []string, o *Option) error {
+	if len(keys) == 0 || len(keys) > MaxKeys {
+		return &Error{Key: first(keys), Kind: ErrInvalidKey, Cause: fmt.Errorf("a call takes 1 to %d keys, not %d", MaxKeys, len(keys))}
+	}
+	for _, key := range keys {
+		if key == "" || len(key) > MaxKeyLen {
+			return &Error{Key: key, Kind: ErrInvalidKey, Cause: fmt.Errorf("a key has 1 to %d bytes, not %d", MaxKeyLen, len(key))}
+		}
+	}
+	if o.err != nil {
+		return &Error{Key: keys[0], Kind: ErrInvalidOption, Cause: o.err}
+	}
+	return nil
+}
+
+// acquire returns a lease on keys that is valid as it returns.
+func (p *Pipeline) acquire(ctx context.Context, keys []string, o *Option) (*Lease, error) {
+	if err := validate(keys, o); err != nil {
+		return nil, err
+	}
+	lead := keys[0]
+	if len(keys) > 1 {
+		keys = slices.Clone(keys)
+		slices.Sort(keys)
+		keys = slices.Compact(keys)
+	}
+	now := p.clock.now()
+	r := request{Option: o, p: p, ctx: ctx, start: now, now: now}
+
+	p.waiting.Add(1)
+	l, err := r.attempt(keys, lead)
+	for l == nil && err == nil {
+		l, err = r.attempt(keys, lead)
+	}
+	p.waiting.Add(-1)
+	p.progress()
+
+	if len(p.observers) > 0 {
+		e := Event{Kind: EventAcquire, Key: lead, Duration: r.now.sub(r.start), Contended: r.contended}
+		if err != nil {
+			e.Tier, e.Err = err.Tier, err
+		} else {
+			e.Policy = l.lead.plan.Match
+		}
+		p.Report(ctx, e)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// attempt takes sorted keys, all or none. It returns neither lease nor error if it
+// should be repeated, because it lost one key or tier while it waited for another.
+func (r *request) attempt(keys []string, lead string) (*Lease, *Error) {
+	p := r.p
+	l := newLease(r.ctx, p, len(keys))
+	gen := p.pin(len(keys)) // each part gives one back when it is freed
+	for i, key := range keys {
+		pt := &l.parts[i]
+		pt.key, pt.plan, pt.share = key, gen.plan(key), r.share
+		pt.users.Store(1)
+		if key == lead {
+			l.lead = pt
+		}
+		if err := r.take(l.outer, pt); err != nil {
+			p.unpin(gen, len(keys)-i-1)
+			l.parts = l.parts[:i+1]
+			l.drop(r.now, nil)
+			return nil, err
+		}
+	}
+
+	loss := l.loss(r.now)
+	if loss == nil && (!r.waited || r.ctx.Err() == nil) {
+		l.begin(r.now)
+		return l, nil
+	}
+	l.drop(r.now, nil)
+	switch {
+	case r.ctx.Err() != nil:
+		return nil, r.cancelled(lead, "")
+	case r.now >= r.deadline(l.lead.plan):
+		return nil, r.fail(loss.Key, loss.Tier, ErrTimeout, loss.Cause)
+	}
+	return nil, nil
+}
+
+// take fills in pt: by re-entry if it can, and otherwise from the tiers. On failure,
+// pt has what was taken so far.
+func (r *request) take(enclosing *Lease, pt *part) *Error {
+	lender, loss := enclosing.lender(r.p, pt.key, r.now)
+	switch {
+	case loss != nil:
+		return r.fail(pt.key, loss.Tier, ErrLost, loss.Cause)
+	case lender != nil:
+		return r.borrow(lender, pt)
+	case r.p.closing.Load():
+		return r.fail(pt.key, "", ErrClosed, nil)
+	case r.ctx.Err() != nil:
+		return r.cancelled(pt.key, "")
+	case r.p.waiting.Load() > int64(pt.plan.Queue.Total):
+		return r.fail(pt.key, "", ErrOverloaded, fmt.Errorf("the pipeline's limit is %d", pt.plan.Queue.Total))
+	}
+	return r.passTiers(pt)
+}

@@ -1,0 +1,79 @@
+package tiered
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A request is the state of one call while it acquires.
+type request struct {
+	*Option
+	p   *Pipeline
+	ctx context.Context
+
+	start instant
+	// now is read anew after every wait, and so is always recent.
+	now instant
+	// waited says that the call has blocked, and contended that it did so behind
+	// another holder.
+	waited, contended bool
+}
+
+// woke is called after every wait.
+func (r *request) woke() { r.now, r.waited = r.p.clock.now(), true }
+
+// deadline is when waiting in all tiers together must end.
+func (r *request) deadline(pl *plan) instant { return r.start.add(cmp.Or(r.wait, pl.Wait)) }
+
+// patience is how long the call may wait in a tier that it enters now.
+func (r *request) patience(pl *plan, tierWait time.Duration) time.Duration {
+	return min(cmp.Or(r.wait, tierWait), r.deadline(pl).sub(r.now))
+}
+
+func (r *request) fail(key, tier string, kind, cause error) *Error {
+	return &Error{Key: key, Tier: tier, Waited: r.now.sub(r.start), Kind: kind, Cause: cause}
+}
+
+// cancelled is the error of a call whose context has ended.
+func (r *request) cancelled(key, tier string) *Error {
+	err := r.ctx.Err()
+	kind := err
+	if errors.Is(err, context.DeadlineExceeded) {
+		kind = ErrTimeout
+	}
+	if cause := context.Cause(r.ctx); !errors.Is(err, cause) {
+		err = fmt.Errorf("%w: %w", err, cause)
+	}
+	return r.fail(key, tier, kind, err)
+}
+
+// passed reports the call's stay in one tier, which began at the given time.
+func (r *request) passed(pt *part, tier string, entered instant, queued bool, err *Error) {
+	r.contended = r.contended || queued
+	if len(r.p.observers) == 0 {
+		return
+	}
+	e := Event{Kind: EventWait, Key: pt.key, Policy: pt.plan.Match, Tier: tier, Duration: r.now.sub(entered), Contended: queued}
+	if err != nil {
+		e.Err = err
+	}
+	r.p.Report(r.ctx, e)
+}
+
+// blame turns e, if it is a timeout, into the outage of the tier that kept the call
+// waiting. It still matches ErrTimeout.
+func (e *Error) blame(tier string, outage error) {
+	if errors.Is(e.Kind, ErrTimeout) {
+		e.Tier, e.Kind, e.Cause = tier, ErrUnavailable, fmt.Errorf("%w (%w)", outage, &timeout{e.Cause})
+	}
+}
+
+// A timeout is ErrTimeout with the context's error, if that was the reason.
+type timeout struct{ cause error }
+
+func (*timeout) Error() string        { return ErrTimeout.Error() }
+func (*timeout) Is(target error) bool { return target == ErrTimeout }
+func (t *timeout) Unwrap() error      { return t.cause }

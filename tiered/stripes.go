@@ -1,0 +1,213 @@
+package tiered
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+)
+
+// stripeTries is how many stripes a call tries on its own before it waits for all.
+const stripeTries = 3
+
+// LockAny takes whichever of keys is free first, and returns its index. The keys are the
+// stripes of one resource, such as the segments of an item's stock.
+//
+// Calls that name the same keys, in the same order and with the same options, are served
+// first come, first served. The first key's policy bounds the wait. A context that holds
+// one of the keys re-enters that one.
+func (p *Pipeline) LockAny(ctx context.Context, keys []string, opts ...Option) (*Lease, int, error) {
+	o := Option{}.with(opts)
+	inner, call := p.Begin(ctx, "LockAny", first(keys))
+	got := p.lockAny(inner, keys, o)
+	call.End(inner, got.err)
+	if got.err != nil {
+		return nil, -1, got.err
+	}
+	// Nobody has used the lease's context yet, so it can still be made the caller's.
+	got.lease.parent, got.lease.outer = ctx, FromContext(ctx)
+	return got.lease, got.index, nil
+}
+
+// A stripe is the outcome of one attempt on one of the keys.
+type stripe struct {
+	lease *Lease
+	index int
+	err   error
+}
+
+func (p *Pipeline) lockStripe(ctx context.Context, keys []string, i int, o Option) stripe {
+	l, err := p.acquire(ctx, keys[i:i+1], &o)
+	return stripe{l, i, err}
+}
+
+func (p *Pipeline) lockAny(ctx context.Context, keys []string, o Option) stripe {
+	if err := validate(keys, &o); err != nil {
+		return stripe{err: err}
+	}
+	for l := FromContext(ctx); l != nil; l = l.outer {
+		if i := slices.IndexFunc(keys, func(key string) bool { return l.p == p && l.part(key) != nil }); i >= 0 {
+			return p.lockStripe(ctx, keys, i, o)
+		}
+	}
+
+	now := p.clock.now()
+	r := request{Option: &o, p: p, ctx: ctx, start: now, now: now}
+	id := newStripeSet(keys, o)
+	try, offset := o, rand.IntN(len(keys))
+	try.try = true
+	for n := 0; n < min(stripeTries, len(keys)) && !p.stripes.awaited(id); n++ {
+		if got := p.lockStripe(ctx, keys, (offset+n)%len(keys), try); !errors.Is(got.err, ErrBusy) {
+			return got
+		}
+	}
+	for {
+		got := r.awaitStripe(id, keys)
+		if got.err != nil || got.lease.loss(r.now) == nil {
+			return got
+		}
+		got.discard()
+	}
+}
+
+// awaitStripe waits in line for what the scouts find.
+func (r *request) awaitStripe(id stripeSet, keys []string) stripe {
+	p := r.p
+	pl := p.current.Load().plan(keys[0])
+	found := make(chan stripe, 1)
+	leave, ok := p.stripes.join(p, id, keys, found, pl.Queue.PerKey)
+	if !ok {
+		return stripe{err: r.overloaded(&part{key: keys[0], plan: pl}, "")}
+	}
+	r.woke()
+	timer := time.NewTimer(r.deadline(pl).sub(r.now))
+	defer timer.Stop()
+
+	var err *Error
+	select {
+	case got := <-found:
+		r.woke()
+		leave()
+		return got
+	case <-r.ctx.Done():
+		r.woke()
+		err = r.cancelled(keys[0], "")
+	case <-timer.C:
+		r.woke()
+		err = r.fail(keys[0], "", ErrTimeout, nil)
+	}
+	leave()
+	select {
+	case got := <-found:
+		got.discard()
+	default:
+	}
+	return stripe{err: err}
+}
+
+// discard gives up a stripe that nobody will use, without waiting for the backend.
+func (s stripe) discard() {
+	if l := s.lease; l != nil {
+		now := l.p.clock.now()
+		l.drop(now, nil)
+		l.p.Report(l.parent, Event{Kind: EventUnlock, Key: l.lead.key, Duration: now.sub(l.since)})
+	}
+}
+
+// A stripeSet identifies the calls that any of the same leases would satisfy.
+type stripeSet struct {
+	keys   string
+	option Option
+}
+
+func newStripeSet(keys []string, o Option) stripeSet {
+	var b []byte
+	for _, key := range keys {
+		b = append(append(strconv.AppendInt(b, int64(len(key)), 10), ':'), key...)
+	}
+	o.wait = forever // the scouts wait for as long as any call does
+	return stripeSet{string(b), o}
+}
+
+// stripeLines has a line of calls for each set of stripes that is awaited. While a line
+// lasts, one scout per stripe locks it again and again, and gives each lease to the call
+// at the head. So the cost of a call does not grow with the number of stripes, and a scout
+// that waits behind its last lease has the grant handed on to it.
+type stripeLines struct {
+	mu    sync.Mutex
+	lines map[stripeSet]*stripeLine
+}
+
+type stripeLine struct {
+	id     stripeSet
+	calls  list.List // of chan stripe; never empty while the line is in the map
+	recall context.CancelFunc
+}
+
+func (s *stripeLines) awaited(id stripeSet) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lines[id] != nil
+}
+
+// join puts found in line, unless limit are there. Nothing is sent on it after leave.
+func (s *stripeLines) join(p *Pipeline, id stripeSet, keys []string, found chan stripe, limit int) (leave func(), ok bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	line := s.lines[id]
+	if line == nil {
+		line = s.open(p, id, slices.Clone(keys))
+	} else if line.calls.Len() >= limit {
+		return nil, false
+	}
+	place := line.calls.PushBack(found)
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.remove(line, place)
+	}, true
+}
+
+func (s *stripeLines) open(p *Pipeline, id stripeSet, keys []string) *stripeLine {
+	ctx, recall := context.WithCancel(context.Background())
+	line := &stripeLine{id: id, recall: recall}
+	if s.lines == nil {
+		s.lines = make(map[stripeSet]*stripeLine)
+	}
+	s.lines[id] = line
+	for i := range keys {
+		go func() {
+			for ctx.Err() == nil {
+				if got := p.lockStripe(ctx, keys, i, id.option); !s.serve(line, got) {
+					got.discard()
+				}
+			}
+		}()
+	}
+	return line
+}
+
+// serve gives got to the head of the line, if there is one.
+func (s *stripeLines) serve(line *stripeLine, got stripe) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	head := line.calls.Front()
+	if head != nil {
+		head.Value.(chan stripe) <- got
+		s.remove(line, head)
+	}
+	return head != nil
+}
+
+// remove takes a call out of line, if it is there, and ends the line with its last call.
+func (s *stripeLines) remove(line *stripeLine, call *list.Element) {
+	line.calls.Remove(call)
+	if line.calls.Len() == 0 && s.lines[line.id] == line {
+		delete(s.lines, line.id)
+		line.recall()
+	}
+}
