@@ -53,9 +53,9 @@ type Opener func(address, namespace string) ([]tiered.Tier, error)
 type Faults interface {
 	// Partition stops all traffic, on new connections too, and tells neither side.
 	Partition()
-	// DropReply loses the next data that a server sends, and then breaks that
-	// connection.
-	DropReply()
+	// DropReply lets the next request through, and breaks its connection in place
+	// of the reply. The function that it returns tells whether that has happened.
+	DropReply() (dropped func() bool)
 	// Delay holds up all traffic by d.
 	Delay(d time.Duration)
 	// Cut breaks the open connections. New ones work.
