@@ -150,6 +150,9 @@ func (r *request) mint(pt *part) *Error {
 		return nil
 	}
 	fence := max(pt.outer.highestFence(), pt.inner.highestFence())
+	if fence != 0 {
+		fence = max(fence, pt.plan.gen.floor)
+	}
 	for _, g := range [...]*grant{pt.outer, pt.inner} {
 		for h := range g.each {
 			if err := r.await(pt, h, h.raise(fence, r.now)); err != nil || pt.degraded {

@@ -129,7 +129,8 @@ const (
 
 	// Raise makes the fence of every later grant of the key greater than Value. It
 	// is sent while the owner holds the key, and answered OK. It keeps tokens
-	// rising between holders that pass different, overlapping sets of backends.
+	// rising between holders that pass different, overlapping sets of backends. A
+	// backend whose fences do not follow its clock raises those of all its keys.
 	Raise
 
 	// Mark stores Value, with the owner, as the key's mark, unless another owner

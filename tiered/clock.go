@@ -23,6 +23,11 @@ func earliest(ts ...instant) instant {
 	return first
 }
 
+// clockFence is the fence that a backend derives from its clock at t.
+func clockFence(t time.Time) int64 {
+	return min(max(int64(t.Sub(time.Unix(FenceEpoch, 0))/FenceTick), 0), MaxFence-1)
+}
+
 // A clock counts instants from just before its pipeline was made.
 type clock struct{ origin time.Time }
 

@@ -104,36 +104,26 @@ func (p *Pipeline) acquire(ctx context.Context, keys []string, o *Option) (*Leas
 	if err := validate(keys, o); err != nil {
 		return nil, err
 	}
+	r := p.newRequest(ctx, o)
+	l, err := r.lock(keys)
+	return r.conclude(keys[0], l, err)
+}
+
+// lock takes keys, and tries again until it has a lease or an error.
+func (r *request) lock(keys []string) (l *Lease, err *Error) {
 	lead := keys[0]
 	if len(keys) > 1 {
 		keys = slices.Clone(keys)
 		slices.Sort(keys)
 		keys = slices.Compact(keys)
 	}
-	now := p.clock.now()
-	r := request{Option: o, p: p, ctx: ctx, start: now, now: now}
-
-	p.waiting.Add(1)
-	l, err := r.attempt(keys, lead)
+	r.p.waiting.Add(1)
 	for l == nil && err == nil {
 		l, err = r.attempt(keys, lead)
 	}
-	p.waiting.Add(-1)
-	p.progress()
-
-	if len(p.observers) > 0 {
-		e := Event{Kind: EventAcquire, Key: lead, Duration: r.now.sub(r.start), Contended: r.contended}
-		if err != nil {
-			e.Tier, e.Err = err.Tier, err
-		} else {
-			e.Policy = l.lead.plan.Match
-		}
-		p.Report(ctx, e)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return l, nil
+	r.p.waiting.Add(-1)
+	r.p.progress()
+	return l, err
 }
 
 // attempt takes sorted keys, all or none. It returns neither lease nor error if it

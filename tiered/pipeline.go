@@ -80,8 +80,7 @@ func New(cfg Config) (*Pipeline, error) {
 	}
 	p.initShutdown()
 	// On the scale of a backend's clock, so that tokens rise over a restart.
-	ticks := time.Since(time.Unix(FenceEpoch, 0)) / FenceTick
-	p.localToken.Store(max(int64(ticks), 0) << holderBits)
+	p.localToken.Store(clockFence(time.Now()) << holderBits)
 
 	if err := p.configure(cfg); err != nil {
 		return nil, errors.Join(fmt.Errorf("tierlock: %w", err), p.stop())

@@ -14,6 +14,10 @@ import (
 type generation struct {
 	set   *policy.Set
 	plans []plan // in the order of set.Policies
+	// floor is the least fence of its grants. A key that nobody locks while a migration's
+	// backends overlap is never raised in the new one. But no backend's fences run ahead
+	// of the clock, so the time of the move is above all that the old one gave out.
+	floor int64
 	// keys counts the keys that are held or being acquired under this generation.
 	keys atomic.Int64
 }
@@ -139,9 +143,21 @@ func (p *Pipeline) SetPolicies(set *policy.Set) error {
 			return fmt.Errorf("tierlock: keys are still in use under earlier policies (%s): %w", g.set.Hash(), err)
 		}
 	}
+	if next.floor = current.floor; !slices.EqualFunc(current.plans, next.plans, sameRoute) {
+		next.floor = max(next.floor, clockFence(time.Now().Add(clockSkew)))
+	}
 	p.older = append(p.older, current)
 	p.current.Store(next)
 	return nil
+}
+
+// clockSkew is how far a backend's clock may be ahead of this process's for a
+// generation's floor to hold.
+const clockSkew = time.Second
+
+// sameRoute reports whether two plans send the same keys to the same backends.
+func sameRoute(a, b plan) bool {
+	return a.Match == b.Match && slices.EqualFunc(a.stages(), b.stages(), func(a, b stage) bool { return a.link == b.link })
 }
 
 func (g *generation) idle() bool { return g.keys.Load() == 0 }

@@ -22,6 +22,28 @@ type request struct {
 	waited, contended bool
 }
 
+func (p *Pipeline) newRequest(ctx context.Context, o *Option) request {
+	now := p.clock.now()
+	return request{Option: o, p: p, ctx: ctx, start: now, now: now}
+}
+
+// conclude reports the outcome of the call's attempt to take its keys, and returns it.
+func (r *request) conclude(key string, l *Lease, err *Error) (*Lease, error) {
+	if len(r.p.observers) > 0 {
+		e := Event{Kind: EventAcquire, Key: key, Duration: r.now.sub(r.start), Contended: r.contended}
+		if err != nil {
+			e.Tier, e.Err = err.Tier, err
+		} else {
+			e.Key, e.Policy = l.lead.key, l.lead.plan.Match
+		}
+		r.p.Report(r.ctx, e)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
 // woke is called after every wait.
 func (r *request) woke() { r.now, r.waited = r.p.clock.now(), true }
 

@@ -41,8 +41,7 @@ func (p *Pipeline) RunOnce(ctx context.Context, job string, slot time.Time, fn f
 // claim marks job in each of its backends in turn, so that of two claimants whose
 // policies share one, at most one gets through. It fails with ErrBusy for the other.
 func (p *Pipeline) claim(ctx context.Context, job string, mark int64, o *Option) *Error {
-	now := p.clock.now()
-	r := request{Option: &Option{wait: o.wait}, p: p, ctx: ctx, start: now, now: now}
+	r := p.newRequest(ctx, &Option{wait: o.wait})
 	gen := p.pin(1)
 	defer p.unpin(gen, 1)
 	pt := part{key: job, plan: gen.plan(job)}

@@ -20,51 +20,55 @@ const stripeTries = 3
 // Calls that name the same keys, in the same order and with the same options, are served
 // first come, first served. The first key's policy bounds the wait. A context that holds
 // one of the keys re-enters that one.
-func (p *Pipeline) LockAny(ctx context.Context, keys []string, opts ...Option) (*Lease, int, error) {
+func (p *Pipeline) LockAny(ctx context.Context, keys []string, opts ...Option) (l *Lease, index int, err error) {
 	o := Option{}.with(opts)
-	inner, call := p.Begin(ctx, "LockAny", first(keys))
-	got := p.lockAny(inner, keys, o)
-	call.End(inner, got.err)
-	if got.err != nil {
-		return nil, -1, got.err
+	inner := ctx
+	if !o.commit { // a commit tier has announced its own call
+		var call Call
+		inner, call = p.Begin(ctx, "LockAny", first(keys))
+		defer func() { call.End(inner, err) }()
+	}
+	if err := validate(keys, &o); err != nil {
+		return nil, -1, err
+	}
+	r := p.newRequest(inner, &o)
+	got := r.lockAny(keys)
+	if l, err = r.conclude(keys[0], got.lease, got.err); err != nil {
+		return nil, -1, err
 	}
 	// Nobody has used the lease's context yet, so it can still be made the caller's.
-	got.lease.parent, got.lease.outer = ctx, FromContext(ctx)
-	return got.lease, got.index, nil
+	l.parent, l.outer = ctx, FromContext(ctx)
+	return l, got.index, nil
 }
 
 // A stripe is the outcome of one attempt on one of the keys.
 type stripe struct {
 	lease *Lease
 	index int
-	err   error
+	err   *Error
 }
 
-func (p *Pipeline) lockStripe(ctx context.Context, keys []string, i int, o Option) stripe {
-	l, err := p.acquire(ctx, keys[i:i+1], &o)
+func (r *request) lockStripe(keys []string, i int) stripe {
+	l, err := r.lock(keys[i : i+1])
 	return stripe{l, i, err}
 }
 
-func (p *Pipeline) lockAny(ctx context.Context, keys []string, o Option) stripe {
-	if err := validate(keys, &o); err != nil {
-		return stripe{err: err}
-	}
-	for l := FromContext(ctx); l != nil; l = l.outer {
-		if i := slices.IndexFunc(keys, func(key string) bool { return l.p == p && l.part(key) != nil }); i >= 0 {
-			return p.lockStripe(ctx, keys, i, o)
+func (r *request) lockAny(keys []string) stripe {
+	for l := FromContext(r.ctx); l != nil; l = l.outer {
+		if i := slices.IndexFunc(keys, func(key string) bool { return l.p == r.p && l.part(key) != nil }); i >= 0 {
+			return r.lockStripe(keys, i)
 		}
 	}
 
-	now := p.clock.now()
-	r := request{Option: &o, p: p, ctx: ctx, start: now, now: now}
-	id := newStripeSet(keys, o)
-	try, offset := o, rand.IntN(len(keys))
-	try.try = true
-	for n := 0; n < min(stripeTries, len(keys)) && !p.stripes.awaited(id); n++ {
-		if got := p.lockStripe(ctx, keys, (offset+n)%len(keys), try); !errors.Is(got.err, ErrBusy) {
+	id := newStripeSet(keys, *r.Option)
+	r.try = true
+	offset := rand.IntN(len(keys))
+	for n := 0; n < min(stripeTries, len(keys)) && !r.p.stripes.awaited(id); n++ {
+		if got := r.lockStripe(keys, (offset+n)%len(keys)); got.err == nil || !errors.Is(got.err.Kind, ErrBusy) {
 			return got
 		}
 	}
+	r.contended = true
 	for {
 		got := r.awaitStripe(id, keys)
 		if got.err != nil || got.lease.loss(r.now) == nil {
@@ -112,9 +116,7 @@ func (r *request) awaitStripe(id stripeSet, keys []string) stripe {
 // discard gives up a stripe that nobody will use, without waiting for the backend.
 func (s stripe) discard() {
 	if l := s.lease; l != nil {
-		now := l.p.clock.now()
-		l.drop(now, nil)
-		l.p.Report(l.parent, Event{Kind: EventUnlock, Key: l.lead.key, Duration: now.sub(l.since)})
+		l.drop(l.p.clock.now(), nil)
 	}
 }
 
@@ -182,7 +184,8 @@ func (s *stripeLines) open(p *Pipeline, id stripeSet, keys []string) *stripeLine
 	for i := range keys {
 		go func() {
 			for ctx.Err() == nil {
-				if got := p.lockStripe(ctx, keys, i, id.option); !s.serve(line, got) {
+				scout := p.newRequest(ctx, &line.id.option)
+				if got := scout.lockStripe(keys, i); !s.serve(line, got) {
 					got.discard()
 				}
 			}

@@ -1,0 +1,154 @@
+package tiered_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/tierlock/tierlock/local"
+	"github.com/tierlock/tierlock/locktest"
+	"github.com/tierlock/tierlock/policy"
+	"github.com/tierlock/tierlock/tiered"
+)
+
+func TestOverlappingReadersDoNotStarveAWriterElsewhere(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		first, second := a.hold("k", tiered.Shared()), a.hold("k", tiered.Shared())
+		assert.Len(t, a.sent(), 1, "readers in one process share a grant")
+		writer := b.queue(t.Context(), "k")
+		time.Sleep(slice)
+		late := a.queue(t.Context(), "k", tiered.Shared())
+		assert.True(t, late.waiting())
+
+		require.NoError(t, errors.Join(first.Unlock(), second.Unlock()))
+		assert.True(t, late.waiting())
+		require.NoError(t, writer.granted(t).Unlock())
+		assert.Greater(t, late.granted(t).Token(), writer.lease.Token())
+	})
+}
+
+func TestASemaphoreChecksItsArguments(t *testing.T) {
+	pair(t, func(t *testing.T, server *locktest.Memory, a, b node) {
+		_, err := a.Semaphore("k", 0)
+		assert.ErrorIs(t, err, tiered.ErrInvalidOption)
+		three, err := a.Semaphore("k", 3)
+		require.NoError(t, err)
+		assert.ErrorIs(t, three.Do(t.Context(), 4, nothing), tiered.ErrInvalidOption)
+
+		_, err = three.Acquire(t.Context(), 2)
+		require.NoError(t, err)
+		_, err = three.TryAcquire(t.Context(), 2)
+		assert.ErrorIs(t, err, tiered.ErrBusy)
+		for _, n := range []node{a, b} {
+			four, err := n.Semaphore("k", 4)
+			require.NoError(t, err)
+			assert.ErrorIs(t, four.Do(t.Context(), 1, nothing), tiered.ErrCapacity)
+		}
+
+		quorum := open(t, tiered.Config{Tiers: []tiered.Tier{&wire{Backend: server, traits: tiered.Traits{NoSemaphores: true}}}})
+		_, err = quorum.Semaphore("k", 3)
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+	})
+}
+
+func TestLockAnyTakesWhicheverStripeIsFreeFirst(t *testing.T) {
+	pair(t, func(t *testing.T, server *locktest.Memory, a, b node) {
+		stripes := []string{"s0", "s1", "s2", "s3", "s4", "s5"}
+		held := map[int]*tiered.Lease{}
+		for range stripes {
+			l, i, err := a.LockAny(t.Context(), stripes)
+			require.NoError(t, err)
+			require.NotContains(t, held, i)
+			held[i] = l
+		}
+		_, i, err := b.LockAny(t.Context(), stripes)
+		assert.ErrorIs(t, err, tiered.ErrTimeout)
+		assert.Equal(t, -1, i)
+
+		call := start(func() (l *tiered.Lease, err error) {
+			l, i, err = b.LockAny(t.Context(), stripes)
+			return l, err
+		})
+		require.NoError(t, held[4].Unlock())
+		l := call.granted(t)
+		assert.Equal(t, 4, i)
+
+		inner, i, err := b.LockAny(l.Context(), stripes)
+		require.NoError(t, err)
+		assert.Equal(t, 4, i)
+		assert.True(t, inner.Borrowed())
+
+		synctest.Wait()
+		for _, info := range locksOn(t, server) {
+			assert.Zero(t, info.Waiters, info.Key)
+		}
+	})
+}
+
+func TestASlotRunsOnceAlthoughClocksDiffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, alone := locktest.NewMemory(), open(t, tiered.Config{Tiers: []tiered.Tier{local.New()}})
+		for _, fleet := range [][2]*tiered.Pipeline{{join(t, server).Pipeline, join(t, server).Pipeline}, {alone, alone}} {
+			runs, slot := 0, time.Now()
+			run := func(p *tiered.Pipeline, slot time.Time) bool {
+				claimed, err := p.RunOnce(t.Context(), "job", slot, func(context.Context) error { runs++; return nil })
+				require.NoError(t, err)
+				return claimed
+			}
+			assert.True(t, run(fleet[0], slot))
+			time.Sleep(time.Hour)
+			assert.False(t, run(fleet[1], slot))
+			assert.False(t, run(fleet[1], slot.Add(-time.Minute)))
+			assert.True(t, run(fleet[1], slot.Add(time.Minute)))
+			assert.Equal(t, 2, runs)
+
+			_, err := fleet[0].RunOnce(t.Context(), "job", time.Time{}, nothing)
+			assert.ErrorIs(t, err, tiered.ErrInvalidOption)
+		}
+	})
+}
+
+func TestALeaderCampaignsAgainAfterLossAndOutage(t *testing.T) {
+	pair(t, func(t *testing.T, server *locktest.Memory, a, b node) {
+		terms := make(chan context.Context)
+		lead := start(func() (*tiered.Lease, error) {
+			return nil, a.Lead(t.Context(), "k", func(ctx context.Context) error {
+				terms <- ctx
+				<-ctx.Done()
+				return ctx.Err()
+			})
+		})
+		term := <-terms
+		assert.False(t, b.free("k"))
+
+		server.SetOutage(locktest.Failing)
+		<-term.Done()
+		time.Sleep(time.Minute)
+		server.SetOutage(locktest.NoOutage)
+		<-terms
+		server.Lose("k")
+		term = <-terms
+
+		require.NoError(t, a.Shutdown(t.Context()))
+		assert.ErrorIs(t, context.Cause(term), tiered.ErrClosed)
+		assert.ErrorIs(t, lead.failure(), tiered.ErrClosed)
+		assert.True(t, b.free("k"))
+	}, policy.Policy{Wait: time.Second})
+}
+
+func TestALeaderStepsDownWhenItsFunctionReturns(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		own := errors.New("done")
+		assert.Equal(t, own, a.Lead(t.Context(), "k", func(context.Context) error { return own }))
+
+		b.hold("k")
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		assert.ErrorIs(t, a.Lead(ctx, "k", nothing), context.DeadlineExceeded)
+	})
+}
