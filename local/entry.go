@@ -32,6 +32,7 @@ type entry struct {
 	head, tail *waiter
 	waiting    int32
 	heat       int32
+	listed     bool // in the shard's unswept
 
 	token, since atomic.Int64
 }

@@ -30,6 +30,8 @@ type table struct {
 type shard struct {
 	mu      sync.Mutex
 	entries shrink.Map[string, *entry]
+	// unswept has the keys whose newest waiters have no timers; see deadline.go.
+	unswept []string
 	_       cpu.CacheLinePad
 }
 
@@ -66,8 +68,9 @@ func (t *table) Acquire(ctx context.Context, c tiered.Claim) (tiered.Admission, 
 	w := t.waiters.Get().(*waiter)
 	w.share, w.group = c.Share, c.Group
 	e.enqueue(w)
+	s.watch(e, w, &c)
 	s.mu.Unlock()
-	return t.wait(ctx, w, c.Wait)
+	return t.wait(ctx, w)
 }
 
 func (t *table) Locks() iter.Seq[tiered.LockState] {

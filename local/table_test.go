@@ -31,7 +31,7 @@ func open(t *testing.T) tiered.Table {
 }
 
 func claim(key string) tiered.Claim {
-	return tiered.Claim{Key: key, Wait: time.Hour, MaxQueue: 1 << 20}
+	return tiered.Claim{Key: key, Since: time.Now(), Wait: time.Hour, MaxQueue: 1 << 20}
 }
 
 // A caller is one claim, as the table and the model each see it.
@@ -114,7 +114,7 @@ func TestTimeoutsThatRaceWithGrantsLoseNoSeat(t *testing.T) {
 		wg.Go(func() {
 			c := claim("k")
 			for n := range 1000 {
-				c.Wait = time.Duration(i*n%50) * time.Microsecond
+				c.Since, c.Wait = time.Now(), time.Duration(i*n%50)*time.Microsecond
 				admission, err := table.Acquire(t.Context(), c)
 				if err != nil {
 					assert.True(t, errors.Is(err, tiered.ErrTimeout) || errors.Is(err, tiered.ErrBusy), err)

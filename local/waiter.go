@@ -21,7 +21,10 @@ type waiter struct {
 	baton tiered.Baton
 	err   error
 	ready chan struct{}
-	timer *time.Timer
+
+	deadline time.Time
+	swept    bool
+	timer    *time.Timer
 }
 
 func (e *entry) enqueue(w *waiter) {
@@ -72,12 +75,7 @@ func (w *waiter) giveUp(err error) {
 	}
 }
 
-func (t *table) wait(ctx context.Context, w *waiter, limit time.Duration) (tiered.Admission, error) {
-	if w.timer == nil {
-		w.timer = time.AfterFunc(limit, func() { w.giveUp(tiered.ErrTimeout) })
-	} else {
-		w.timer.Reset(limit)
-	}
+func (t *table) wait(ctx context.Context, w *waiter) (tiered.Admission, error) {
 	if done := ctx.Done(); done == nil {
 		<-w.ready
 	} else {
@@ -94,8 +92,8 @@ func (t *table) wait(ctx context.Context, w *waiter, limit time.Duration) (tiere
 		admission.Seat = w.entry
 	}
 	// A timer that has fired may yet call giveUp, which must not hit the next claim.
-	if w.timer.Stop() {
-		w.entry, w.group, w.baton, w.err = nil, nil, tiered.Baton{}, nil
+	if w.timer == nil || w.timer.Stop() {
+		*w = waiter{ready: w.ready}
 		t.waiters.Put(w)
 	}
 	return admission, err

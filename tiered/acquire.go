@@ -49,7 +49,7 @@ func (r *request) passOuter(pt *part) *Error {
 		return r.overloaded(pt, pl.outer[0].link.name)
 	}
 	defer r.p.crowd.leave(pt.key)
-	pt.outer = newGrant(pl, pl.outer, pt.key, r.Option)
+	pt.outer = newGrant(pl, pl.outer, pt.key, &r.Option)
 	return r.complete(pt, pt.outer)
 }
 
@@ -58,7 +58,7 @@ func (r *request) passLocal(pt *part) (*grant, *Error) {
 	pl, tier, entered := pt.plan, r.p.localName, r.now
 	claim := Claim{Key: pt.key, Share: r.share, Group: r.group, MaxQueue: pl.Queue.PerKey}
 	if !r.try {
-		claim.Wait = max(r.patience(pl, pl.localWait), 1)
+		claim.Since, claim.Wait = r.p.clock.wall(r.now), max(r.patience(pl, pl.localWait), 1)
 	}
 	admission, cause := r.p.table.Acquire(r.ctx, claim)
 	if admission.Queued {
@@ -100,7 +100,7 @@ func (r *request) overloaded(pt *part, tier string) *Error {
 func (r *request) reuse(pt *part, baton *grant) bool {
 	pl := pt.plan
 	needed := len(pl.inner) > 0 && !pt.degraded
-	if baton != nil && (!needed || !baton.admit(pl, r.Option, r.now)) {
+	if baton != nil && (!needed || !baton.admit(pl, &r.Option, r.now)) {
 		baton.release(r.now)
 		baton = nil
 	}
@@ -111,11 +111,11 @@ func (r *request) reuse(pt *part, baton *grant) bool {
 	pt.joined = pl.slice > 0 && r.together() && !r.try
 	switch {
 	case pt.joined || pl.Cache == policy.On:
-		pt.inner = r.p.shelf.obtain(pt, baton, r.Option, r.now)
+		pt.inner = r.p.shelf.obtain(pt, baton, &r.Option, r.now)
 	case baton != nil:
 		pt.inner = baton
 	default:
-		pt.inner = newGrant(pl, pl.inner, pt.key, r.Option)
+		pt.inner = newGrant(pl, pl.inner, pt.key, &r.Option)
 		return false
 	}
 

@@ -37,8 +37,14 @@ func (r *request) await(pt *part, h *hold, settled <-chan struct{}) *Error {
 
 // block waits until settled is closed, the call must give up, or it degrades.
 func (r *request) block(pt *part, h *hold, settled <-chan struct{}) *Error {
-	step := r.patience(pt.plan, h.wait)
-	deadline := r.now.add(step)
+	deadline := r.now.add(r.patience(pt.plan, h.wait))
+	if deadline.sub(r.now) > pulsePeriod {
+		answered := r.p.pulse.soon(settled, r.ctx.Done())
+		if r.woke(); answered {
+			return nil
+		}
+	}
+	step := deadline.sub(r.now)
 	if r.mayDegrade(pt) {
 		step = min(step, minSilence/2) // to look at the backend's health in between
 	}

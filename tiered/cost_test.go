@@ -15,11 +15,11 @@ import (
 	"github.com/tierlock/tierlock/tiered"
 )
 
-func TestAnUncontendedLocalLockAllocatesAtMostTwice(t *testing.T) {
+func TestAnUncontendedLocalLockAllocatesOnce(t *testing.T) {
 	p := open(t, tiered.Config{Tiers: []tiered.Tier{local.New()}})
 	ctx := t.Context()
 	var err error
-	assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() { err = p.Do(ctx, "k", nothing) }), 2.0)
+	assert.LessOrEqual(t, testing.AllocsPerRun(1000, func() { err = p.Do(ctx, "k", nothing) }), 1.0)
 	assert.NoError(t, err)
 }
 

@@ -49,7 +49,13 @@ func newGrant(pl *plan, stages []stage, key string, o *Option) *grant {
 
 // each iterates over the holds. A nil grant has none.
 func (g *grant) each(yield func(*hold) bool) {
-	for i := 0; g != nil && i < len(g.holds) && yield(&g.holds[i]); i++ {
+	if g == nil {
+		return
+	}
+	for i := range g.holds {
+		if !yield(&g.holds[i]) {
+			return
+		}
 	}
 }
 
@@ -195,13 +201,7 @@ func (g *grant) released(deadline instant) *Error {
 	for h := range g.each {
 		settled, fault := h.releaseState()
 		if settled != nil {
-			timer := time.NewTimer(deadline.sub(p.clock.now()))
-			select {
-			case <-settled:
-			case <-timer.C:
-			case <-p.io.Done():
-			}
-			timer.Stop()
+			p.awaitRelease(settled, deadline)
 			_, fault = h.releaseState()
 		}
 		switch {
@@ -213,4 +213,17 @@ func (g *grant) released(deadline instant) *Error {
 		}
 	}
 	return worst
+}
+
+func (p *Pipeline) awaitRelease(settled <-chan struct{}, deadline instant) {
+	if deadline.sub(p.clock.now()) > pulsePeriod && p.pulse.soon(settled, nil) {
+		return
+	}
+	timer := time.NewTimer(deadline.sub(p.clock.now()))
+	defer timer.Stop()
+	select {
+	case <-settled:
+	case <-timer.C:
+	case <-p.io.Done():
+	}
 }

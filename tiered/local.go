@@ -42,6 +42,8 @@ type Claim struct {
 	Share Share
 	// Group, with the zero Share, lets the claim in beside others of its group.
 	Group *Group
+	// Since is the present time, which the caller has just read.
+	Since time.Time
 	// Wait is how long to queue. At zero, a claim that would have to gets ErrBusy.
 	Wait time.Duration
 	// MaxQueue is how many claims may be waiting already. All but one of a group's

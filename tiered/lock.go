@@ -104,7 +104,7 @@ func (p *Pipeline) acquire(ctx context.Context, keys []string, o *Option) (*Leas
 	if err := validate(keys, o); err != nil {
 		return nil, err
 	}
-	r := p.newRequest(ctx, o)
+	r := p.newRequest(ctx, *o)
 	l, err := r.lock(keys)
 	return r.conclude(keys[0], l, err)
 }

@@ -52,6 +52,7 @@ type Pipeline struct {
 	links     []*link
 
 	clock     clock
+	pulse     pulse
 	owners    owners
 	observers []Observer
 	journal   journal

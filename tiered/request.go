@@ -10,7 +10,7 @@ import (
 
 // A request is the state of one call while it acquires.
 type request struct {
-	*Option
+	Option
 	p   *Pipeline
 	ctx context.Context
 
@@ -22,7 +22,7 @@ type request struct {
 	waited, contended bool
 }
 
-func (p *Pipeline) newRequest(ctx context.Context, o *Option) request {
+func (p *Pipeline) newRequest(ctx context.Context, o Option) request {
 	now := p.clock.now()
 	return request{Option: o, p: p, ctx: ctx, start: now, now: now}
 }

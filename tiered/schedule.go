@@ -41,7 +41,7 @@ func (p *Pipeline) RunOnce(ctx context.Context, job string, slot time.Time, fn f
 // claim marks job in each of its backends in turn, so that of two claimants whose
 // policies share one, at most one gets through. It fails with ErrBusy for the other.
 func (p *Pipeline) claim(ctx context.Context, job string, mark int64, o *Option) *Error {
-	r := p.newRequest(ctx, &Option{wait: o.wait})
+	r := p.newRequest(ctx, Option{wait: o.wait})
 	gen := p.pin(1)
 	defer p.unpin(gen, 1)
 	pt := part{key: job, plan: gen.plan(job)}
@@ -55,7 +55,7 @@ func (p *Pipeline) claim(ctx context.Context, job string, mark int64, o *Option)
 		return r.fail(job, p.localName, ErrBusy, nil)
 	}
 
-	g := newGrant(pt.plan, stages, job, r.Option)
+	g := newGrant(pt.plan, stages, job, &r.Option)
 	defer func() { g.release(r.now) }()
 	for h := range g.each {
 		if err := r.await(&pt, h, h.open(Mark, mark, r.now)); err != nil {

@@ -31,7 +31,7 @@ func (p *Pipeline) LockAny(ctx context.Context, keys []string, opts ...Option) (
 	if err := validate(keys, &o); err != nil {
 		return nil, -1, err
 	}
-	r := p.newRequest(inner, &o)
+	r := p.newRequest(inner, o)
 	got := r.lockAny(keys)
 	if l, err = r.conclude(keys[0], got.lease, got.err); err != nil {
 		return nil, -1, err
@@ -60,7 +60,7 @@ func (r *request) lockAny(keys []string) stripe {
 		}
 	}
 
-	id := newStripeSet(keys, *r.Option)
+	id := newStripeSet(keys, r.Option)
 	r.try = true
 	offset := rand.IntN(len(keys))
 	for n := 0; n < min(stripeTries, len(keys)) && !r.p.stripes.awaited(id); n++ {
@@ -184,7 +184,7 @@ func (s *stripeLines) open(p *Pipeline, id stripeSet, keys []string) *stripeLine
 	for i := range keys {
 		go func() {
 			for ctx.Err() == nil {
-				scout := p.newRequest(ctx, &line.id.option)
+				scout := p.newRequest(ctx, id.option)
 				if got := scout.lockStripe(keys, i); !s.serve(line, got) {
 					got.discard()
 				}
