@@ -66,7 +66,8 @@ func runErrand(open Opener, encoded string) (token int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	p, tap, err := newPipeline(withLocal(tiers, e.AddLocal), e.Lease)
+	tap := &tap{timer: func(time.Time) {}}
+	p, err := newPipeline(withLocal(tiers, e.AddLocal), e.Lease, tap)
 	if err != nil {
 		return 0, err
 	}
@@ -115,7 +116,6 @@ type child struct {
 }
 
 func (s *scene) spawn(e errand) child {
-	s.Helper()
 	e.Address, e.Namespace, e.AddLocal, e.Lease = s.h.Address, s.namespace, s.addLocal, s.shortLease()
 	encoded, err := json.Marshal(e)
 	require.NoError(s, err)

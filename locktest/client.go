@@ -3,6 +3,7 @@ package locktest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -21,14 +22,12 @@ type client struct {
 }
 
 // newPipeline returns a pipeline that waits no longer than a test would.
-func newPipeline(tiers []tiered.Tier, lease time.Duration) (*tiered.Pipeline, *tap, error) {
+func newPipeline(tiers []tiered.Tier, lease time.Duration, t *tap) (*tiered.Pipeline, error) {
 	policies, err := policy.New(policy.Policy{Match: "*", Lease: lease, Wait: 2 * patience})
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	t := &tap{}
-	p, err := tiered.New(tiered.Config{Tiers: t.wrap(tiers), Policies: policies, Logger: slog.New(slog.DiscardHandler)})
-	return p, t, err
+	return tiered.New(tiered.Config{Tiers: t.wrap(tiers), Policies: policies, Logger: slog.New(slog.DiscardHandler)})
 }
 
 // client returns one whose grants do not expire while a case lasts.
@@ -38,15 +37,14 @@ func (s *scene) client() *client { return s.clientAt(s.h.Address, longLease) }
 func (s *scene) mortalClient() *client { return s.clientAt(s.h.Address, s.shortLease()) }
 
 func (s *scene) clientAt(address string, lease time.Duration) *client {
-	s.Helper()
-	p, t, err := newPipeline(s.open(address), lease)
+	t := &tap{timer: s.timer(address)}
+	p, err := newPipeline(s.open(address), lease, t)
 	require.NoError(s, err)
 	s.Cleanup(func() { require.NoError(s, p.Close()) })
 	return &client{Pipeline: p, tap: t, s: s}
 }
 
 func (c *client) lock(key string, opts ...tiered.Option) *tiered.Lease {
-	c.s.Helper()
 	return c.s.granted(c.lockAsync(key, opts...))
 }
 
@@ -64,12 +62,11 @@ func (c *client) lockAsync(key string, opts ...tiered.Option) <-chan outcome {
 
 // queue starts a call, and returns once that has a place in a backend's queue.
 func queue[T any](c *client, call func() T) <-chan T {
-	c.s.Helper()
 	before := c.everQueued()
 	result := async(c.s, call)
 	c.s.eventually("the call is queued", func() bool {
 		if len(result) > 0 {
-			c.s.Fatalf("the call should have waited, but returned %+v", <-result)
+			require.FailNow(c.s, fmt.Sprintf("the call should have waited, but returned %+v", <-result))
 		}
 		return c.everQueued() > before
 	})
@@ -77,14 +74,12 @@ func queue[T any](c *client, call func() T) <-chan T {
 }
 
 func (c *client) queueFor(key string, opts ...tiered.Option) <-chan outcome {
-	c.s.Helper()
 	return queue(c, func() outcome { return outcomeOf(c.Lock(c.s.Context(), key, opts...)) })
 }
 
 // succeed waits for holder's key in the background. The outcome is an error if
 // the key is granted while holder's context is alive.
 func (c *client) succeed(holder *tiered.Lease, key string) <-chan outcome {
-	c.s.Helper()
 	return queue(c, func() outcome {
 		lease, err := c.Lock(c.s.Context(), key)
 		if err == nil && holder.Context().Err() == nil {
@@ -96,7 +91,6 @@ func (c *client) succeed(holder *tiered.Lease, key string) <-chan outcome {
 
 // granted waits for a call to return a lease that is valid.
 func (s *scene) granted(call <-chan outcome) *tiered.Lease {
-	s.Helper()
 	o := await(s, "the lock is granted", call)
 	require.NoError(s, o.err)
 	s.requireAlive(o.lease)
@@ -104,24 +98,20 @@ func (s *scene) granted(call <-chan outcome) *tiered.Lease {
 }
 
 func (s *scene) requireAlive(lease *tiered.Lease) {
-	s.Helper()
 	require.NoError(s, context.Cause(lease.Context()), "the lease should be alive")
 }
 
 func (s *scene) awaitLoss(lease *tiered.Lease) {
-	s.Helper()
 	await(s, "the holder is told of its loss", lease.Context().Done())
 	require.ErrorIs(s, context.Cause(lease.Context()), tiered.ErrLost)
 }
 
 func (s *scene) unlock(lease *tiered.Lease) {
-	s.Helper()
 	require.NoError(s, lease.Unlock())
 }
 
 // unlockInTrouble allows the release to go on in the background.
 func (s *scene) unlockInTrouble(lease *tiered.Lease) {
-	s.Helper()
 	if err := await(s, "Unlock returns", async(s, lease.Unlock)); err != nil {
 		require.ErrorIs(s, err, tiered.ErrUnavailable)
 		require.NotErrorIs(s, err, tiered.ErrLost)
@@ -129,20 +119,17 @@ func (s *scene) unlockInTrouble(lease *tiered.Lease) {
 }
 
 func (s *scene) requireTokenAbove(earlier int64, lease *tiered.Lease) {
-	s.Helper()
 	if s.has(needTokens) {
 		require.Greater(s, lease.Token(), earlier, "tokens must rise")
 	}
 }
 
 func (c *client) requireBusy(key string, opts ...tiered.Option) {
-	c.s.Helper()
 	_, err := c.TryLock(c.s.Context(), key, opts...)
 	require.ErrorIs(c.s, err, tiered.ErrBusy)
 }
 
 func (c *client) requireFree(key string) {
-	c.s.Helper()
 	lease, err := c.TryLock(c.s.Context(), key)
 	require.NoError(c.s, err, "%q should be free", key)
 	c.s.unlock(lease)
@@ -150,7 +137,6 @@ func (c *client) requireFree(key string) {
 
 // awaitFree waits until nobody holds or awaits key.
 func (c *client) awaitFree(key string) {
-	c.s.Helper()
 	c.s.eventually("nothing is left of the key's earlier users", func() bool {
 		lease, err := c.TryLock(c.s.Context(), key)
 		if errors.Is(err, tiered.ErrBusy) {
@@ -164,7 +150,6 @@ func (c *client) awaitFree(key string) {
 
 // together runs fn in n goroutines for each client, and requires all to succeed.
 func (s *scene) together(clients []*client, n int, fn func(c *client, i int) error) {
-	s.Helper()
 	var calls []<-chan error
 	for i := range n * len(clients) {
 		calls = append(calls, async(s, func() error { return fn(clients[i%len(clients)], i) }))

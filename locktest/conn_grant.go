@@ -210,7 +210,6 @@ func marksOnlyRise(s *scene) {
 	b.requireFree(key)
 
 	mark := func(p *probe, key string, v int64, want tiered.Status) {
-		s.Helper()
 		p.request(key, exclusive).withValue(v).expect(tiered.Mark, want)
 	}
 	mark(a, key, 9, tiered.Busy)

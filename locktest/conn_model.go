@@ -39,7 +39,7 @@ func agreesWithMemory(s *scene, seed uint64) {
 	}
 	defer func() {
 		if s.Failed() {
-			s.Logf("the last ops, and the model's answers:\n%s", strings.Join(c.trace[max(0, len(c.trace)-40):], "\n"))
+			s.Errorf("the last ops, and the model's answers:\n%s", strings.Join(c.trace[max(0, len(c.trace)-40):], "\n"))
 		}
 	}()
 	for range 150 {

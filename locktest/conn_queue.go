@@ -47,7 +47,6 @@ func tryPassesNoWaiter(s *scene) {
 // awaitByHints waits as a pipeline with no timer would: it repeats the Acquire
 // only when it is woken.
 func (r request) awaitByHints() {
-	r.p.s.Helper()
 	r.p.s.eventually("a hint leads the waiter to its grant", func() bool {
 		return r.p.hints.take(r.Owner) && r.do(tiered.Acquire).Status == tiered.OK
 	})
@@ -142,7 +141,6 @@ func otherCapacityIsRefused(s *scene) {
 	a, b := s.probe(), s.probe()
 	of2, of3 := tiered.Share{Weight: 1, Capacity: 2}, tiered.Share{Weight: 1, Capacity: 3}
 	requireRefused := func() {
-		s.Helper()
 		for _, share := range []tiered.Share{of3, reader} {
 			for _, kind := range []tiered.OpKind{tiered.Try, tiered.Acquire} {
 				r := b.request(key, share)

@@ -63,7 +63,6 @@ func partitioned(run func(*scene, func(lease time.Duration) victim)) func(*scene
 
 // lockAfterTrouble is lock for a client that may still be reconnecting.
 func (c *client) lockAfterTrouble(key string) *tiered.Lease {
-	c.s.Helper()
 	var o outcome
 	c.s.eventually("the client has recovered", func() bool {
 		o = await(c.s, "the lock is granted", c.lockAsync(key))
@@ -270,8 +269,7 @@ func offer[T any](ch chan<- T, v T) {
 
 // slowRequestBlocksNobody lets the network reorder a request and its clean-up.
 func slowRequestBlocksNobody(s *scene) {
-	// Longer than a pipeline waits for an answer.
-	const delay = 3 * time.Second
+	const delay = answerTimeout * 3 / 2
 	address, faults := s.link()
 	a, b := s.clientAt(address, longLease), s.client()
 	s.unlock(a.lock("warm-up"))

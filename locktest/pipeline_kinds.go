@@ -71,7 +71,6 @@ func upgradeFailsAtOnce(s *scene) {
 }
 
 func (c *client) semaphore(capacity int) *tiered.Semaphore {
-	c.s.Helper()
 	sem, err := c.Semaphore(key, capacity)
 	require.NoError(c.s, err)
 	return sem

@@ -28,6 +28,7 @@ type probe struct {
 	conn     tiered.Conn
 	hints    *hintLog
 	maxBatch int
+	timer    func(start time.Time) // see [scene.timer]
 	// lease goes into the requests made from now on.
 	lease time.Duration
 	// close stands for the client's death, since closing a Conn frees nothing.
@@ -38,14 +39,14 @@ type probe struct {
 func (s *scene) probe() *probe { return s.probeAt(s.h.Address) }
 
 func (s *scene) probeAt(address string) *probe {
-	s.Helper()
 	backends := backendsOf(s.open(address))
-	return s.probeOf(backends[len(backends)-1])
+	p := s.probeOf(backends[len(backends)-1])
+	p.timer = s.timer(address)
+	return p
 }
 
 func (s *scene) probeOf(b tiered.Backend) *probe {
-	s.Helper()
-	p := &probe{s: s, hints: &hintLog{}, lease: longLease}
+	p := &probe{s: s, hints: &hintLog{}, lease: longLease, timer: s.stalledSince}
 	var err error
 	p.conn, err = b.Connect(p.hints)
 	require.NoError(s, err)
@@ -58,7 +59,6 @@ func (s *scene) probeOf(b tiered.Backend) *probe {
 // exec performs ops on distinct keys. Like a pipeline, it splits them into
 // batches and repeats those that fail.
 func (p *probe) exec(ops ...tiered.Op) []tiered.Result {
-	p.s.Helper()
 	var results []tiered.Result
 	for batch := range slices.Chunk(ops, p.maxBatch) {
 		results = append(results, p.execBatch(batch, time.Now().Add(patience))...)
@@ -67,10 +67,11 @@ func (p *probe) exec(ops ...tiered.Op) []tiered.Result {
 }
 
 func (p *probe) execBatch(ops []tiered.Op, deadline time.Time) []tiered.Result {
-	p.s.Helper()
 	ctx, cancel := context.WithTimeout(p.s.Context(), patience/2)
 	defer cancel()
+	start := time.Now()
 	results, err := p.conn.Exec(ctx, slices.Clone(ops))
+	p.timer(start)
 	if err != nil {
 		results = slices.Repeat([]tiered.Result{{Status: tiered.Failed, Err: err}}, len(ops))
 	}
@@ -99,7 +100,6 @@ func (p *probe) execBatch(ops []tiered.Op, deadline time.Time) []tiered.Result {
 
 // expect performs ops and requires one status for all of them.
 func (p *probe) expect(want tiered.Status, ops ...tiered.Op) []tiered.Result {
-	p.s.Helper()
 	results := p.exec(ops...)
 	for i, r := range results {
 		requireStatus(p.s, want, ops[i], r)
@@ -108,14 +108,12 @@ func (p *probe) expect(want tiered.Status, ops ...tiered.Op) []tiered.Result {
 }
 
 func (p *probe) inspector() tiered.Inspector {
-	p.s.Helper()
 	inspector, ok := p.conn.(tiered.Inspector)
 	require.True(p.s, ok, "some Conns of the backend are Inspectors, and some are not")
 	return inspector
 }
 
 func (p *probe) list(prefix string) []tiered.LockInfo {
-	p.s.Helper()
 	ctx, cancel := context.WithTimeout(p.s.Context(), patience)
 	defer cancel()
 	locks, err := p.inspector().List(ctx, prefix)
@@ -124,7 +122,6 @@ func (p *probe) list(prefix string) []tiered.LockInfo {
 }
 
 func (p *probe) revoke(key, owner string) bool {
-	p.s.Helper()
 	ctx, cancel := context.WithTimeout(p.s.Context(), patience)
 	defer cancel()
 	held, err := p.inspector().Revoke(ctx, key, owner)
@@ -146,14 +143,12 @@ func (p *probe) request(key string, share tiered.Share) request {
 
 // take returns a request that holds key, and its fence.
 func (p *probe) take(key string, share tiered.Share) (request, int64) {
-	p.s.Helper()
 	r := p.request(key, share)
 	return r, r.expect(tiered.Try, tiered.OK).Fence
 }
 
 // enqueue returns a request that waits for key.
 func (p *probe) enqueue(key string, share tiered.Share) request {
-	p.s.Helper()
 	r := p.request(key, share)
 	r.expect(tiered.Acquire, tiered.Queued)
 	return r
@@ -161,13 +156,11 @@ func (p *probe) enqueue(key string, share tiered.Share) request {
 
 // requireBusy checks that a newcomer cannot take the share.
 func (p *probe) requireBusy(key string, share tiered.Share) {
-	p.s.Helper()
 	p.request(key, share).expect(tiered.Try, tiered.Busy)
 }
 
 // requireFree checks that a newcomer can take the key, and returns its fence.
 func (p *probe) requireFree(key string) int64 {
-	p.s.Helper()
 	r, fence := p.take(key, exclusive)
 	r.release()
 	return fence
@@ -189,24 +182,20 @@ func (r request) inDoubt() request {
 }
 
 func (r request) do(kind tiered.OpKind) tiered.Result {
-	r.p.s.Helper()
 	return r.p.exec(r.op(kind))[0]
 }
 
 func (r request) expect(kind tiered.OpKind, want tiered.Status) tiered.Result {
-	r.p.s.Helper()
 	return r.p.expect(want, r.op(kind))[0]
 }
 
 func (r request) release() {
-	r.p.s.Helper()
 	r.expect(tiered.Release, tiered.OK)
 }
 
 // acquire repeats Acquire until it is granted. Meanwhile it keeps the places of
 // the requests behind it, and checks that none of them gets ahead.
 func (r request) acquire(behind ...request) tiered.Result {
-	r.p.s.Helper()
 	var result tiered.Result
 	r.p.s.eventually(fmt.Sprintf("%s is granted", describe(r.op(tiered.Acquire))), func() bool {
 		for _, later := range slices.Backward(behind) {
@@ -264,9 +253,8 @@ func describe(op tiered.Op) string {
 
 // requireStatus checks the status of a result, and the fields that come with it.
 func requireStatus(s *scene, want tiered.Status, op tiered.Op, got tiered.Result) {
-	s.Helper()
 	if got.Status != want {
-		s.Fatalf("%s was answered %s, want %s (cause: %v)", describe(op), statusNames[got.Status], statusNames[want], got.Err)
+		require.FailNow(s, fmt.Sprintf("%s was answered %s, want %s (cause: %v)", describe(op), statusNames[got.Status], statusNames[want], got.Err))
 	}
 	granted := want == tiered.OK && (op.Kind == tiered.Try || op.Kind == tiered.Acquire)
 	if granted || want == tiered.OK && op.Kind == tiered.Renew {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/tierlock/tierlock/local"
 	"github.com/tierlock/tierlock/tiered"
 )
 
@@ -22,6 +21,10 @@ const (
 	// longLease outlasts patience: a key that comes free under it was released,
 	// and did not merely expire.
 	longLease = 3 * patience
+	// briefLease is the first choice for cases that wait for a lease to run out.
+	briefLease = 2 * time.Second
+	// answerTimeout is how long a pipeline waits for a backend's answer.
+	answerTimeout = 2 * time.Second
 	// pollEvery paces the waits for which there is no signal.
 	pollEvery = 20 * time.Millisecond
 )
@@ -30,7 +33,43 @@ const (
 // is a subtest with a namespace of its own. The cases mostly sleep, so they run
 // concurrently whatever -parallel says. Those that do not apply are left out,
 // not skipped.
+//
+// No lease can be kept on a machine that stands still. So if a case fails, and
+// the process or the server was seen to stall for long enough to explain that,
+// the failure is logged and the case is played again with longer leases, twice at
+// most.
 func Run(t *testing.T, h Harness) {
+	t.Helper()
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	parts := cast(t, h)
+	slots := make(chan struct{}, cmp.Or(h.Parallel, 16))
+	for _, p := range parts {
+		slots <- struct{}{}
+		wg.Go(func() {
+			defer func() { <-slots }()
+			t.Run(p.path, func(t *testing.T) {
+				if failure := p.judge(t); failure != "" {
+					t.Error(failure)
+				}
+			})
+		})
+	}
+}
+
+// A part is a case as it applies to one harness.
+type part struct {
+	path    string
+	run     func(*scene)
+	h       Harness
+	offered need
+	// addLocal puts a local tier before the tiers that the harness opens.
+	addLocal bool
+}
+
+// cast returns the parts that apply to h. The slowest come first, so that the
+// quick ones fill the gaps.
+func cast(t *testing.T, h Harness) []part {
 	t.Helper()
 	require.NotNil(t, h.Open, "the harness needs an Open function")
 	require.GreaterOrEqual(t, h.Parallel, 0, "the harness's Parallel must not be negative")
@@ -38,36 +77,37 @@ func Run(t *testing.T, h Harness) {
 	require.NoError(t, err, "opening a client")
 	offered := survey(t, h, tiers)
 
-	var wg sync.WaitGroup
-	defer wg.Wait()
-	slots := make(chan struct{}, cmp.Or(h.Parallel, 16))
-	start := func(group string, c testCase, addLocal bool) {
-		if c.needs&^offered != 0 {
-			return
+	var parts []part
+	add := func(group string, c testCase, addLocal bool) {
+		if c.needs&^offered == 0 {
+			parts = append(parts, part{path: group + "/" + c.name, run: c.run, h: h, offered: offered, addLocal: addLocal})
 		}
-		slots <- struct{}{}
-		wg.Go(func() {
-			defer func() { <-slots }()
-			t.Run(group+"/"+c.name, func(t *testing.T) {
-				s := &scene{T: t, h: h, offered: offered, namespace: newNamespace(), addLocal: addLocal}
-				t.Cleanup(s.background.Wait)
-				c.run(s)
-			})
-		})
 	}
-
-	// The slowest cases come first, so that the quick ones fill the gaps.
 	lone := len(tiers) == 1
 	for _, c := range slices.Concat(faultCases, processCases, lockCases, kindCases) {
-		start("Pipeline", c, lone)
+		add("Pipeline", c, lone)
 		if lone && c.alsoAlone {
-			start("WithoutLocal", c, false)
+			add("WithoutLocal", c, false)
 		}
 	}
 	if lone {
 		for _, c := range slices.Concat(expiryCases, grantCases, queueCases, inspectCases, modelCases) {
-			start("Conn", c, false)
+			add("Conn", c, false)
 		}
+	}
+	return parts
+}
+
+// judge returns why the part fails, or nothing if it passes.
+func (p part) judge(t *testing.T) string {
+	t.Helper()
+	for lease := briefLease; ; lease *= 2 {
+		s := p.play(t, lease)
+		stall, excused := s.excuse()
+		if !s.Failed() || !excused || lease == 4*briefLease {
+			return s.report()
+		}
+		t.Logf("playing the case again, because a stall of %v may explain this:\n%s", stall, s.report())
 	}
 }
 
@@ -141,73 +181,3 @@ func backendsOf(tiers []tiered.Tier) []tiered.Backend {
 }
 
 func newNamespace() string { return "t" + strings.ToLower(rand.Text()[:12]) }
-
-// A scene is one run of one case. What it opens is closed when the case ends.
-type scene struct {
-	*testing.T
-	h         Harness
-	offered   need
-	namespace string
-	// addLocal puts a local tier before the tiers that the harness opens.
-	addLocal bool
-	// background has the case's goroutines. They end with the test's context.
-	background sync.WaitGroup
-}
-
-func (s *scene) has(n need) bool { return n&^s.offered == 0 }
-
-// shortLease is for cases that wait for a lease to run out, or must outlast one.
-func (s *scene) shortLease() time.Duration { return max(s.h.MinLease, 2*time.Second) }
-
-// link returns an address whose clients can be disturbed.
-func (s *scene) link() (string, Faults) { return s.h.Link(s.T, s.h.Address) }
-
-// open returns the tiers of a new client.
-func (s *scene) open(address string) []tiered.Tier {
-	s.Helper()
-	tiers, err := s.h.Open(address, s.namespace)
-	require.NoError(s, err, "opening a client")
-	return withLocal(tiers, s.addLocal)
-}
-
-func withLocal(tiers []tiered.Tier, add bool) []tiered.Tier {
-	if add {
-		return append([]tiered.Tier{local.New()}, tiers...)
-	}
-	return tiers
-}
-
-// eventually waits for cond, which runs on the test's goroutine and so may fail
-// the test.
-func (s *scene) eventually(what string, cond func() bool) {
-	s.Helper()
-	for deadline := time.Now().Add(patience + s.h.MinLease); !cond(); time.Sleep(pollEvery) {
-		require.True(s, time.Now().Before(deadline), "gave up waiting until %s", what)
-	}
-}
-
-// throughout runs check again and again for d.
-func throughout(d time.Duration, check func()) {
-	for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(d / 10) {
-		check()
-	}
-}
-
-// async runs fn in the background and delivers its result.
-func async[T any](s *scene, fn func() T) <-chan T {
-	ch := make(chan T, 1)
-	s.background.Go(func() { ch <- fn() })
-	return ch
-}
-
-// await receives from ch, or fails the test.
-func await[T any](s *scene, what string, ch <-chan T) T {
-	s.Helper()
-	select {
-	case v := <-ch:
-		return v
-	case <-time.After(patience + s.h.MinLease):
-		require.FailNow(s, "gave up waiting until "+what)
-		panic("unreachable")
-	}
-}

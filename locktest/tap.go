@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tierlock/tierlock/tiered"
 )
@@ -13,6 +14,8 @@ import (
 // A tap sits between one pipeline and its backends. It counts what passes, and
 // injects the faults that need no knowledge of the network.
 type tap struct {
+	timer func(start time.Time) // see [scene.timer]
+
 	fault atomic.Pointer[fault]
 	deaf  atomic.Bool // hints are dropped
 	ops   atomic.Int64
@@ -107,6 +110,7 @@ func (c tappedConn) Exec(ctx context.Context, ops []tiered.Op) ([]tiered.Result,
 	if f := c.tap.fault.Load(); f != nil {
 		return (*f)(ctx, c.Conn, ops)
 	}
+	defer c.tap.timer(time.Now())
 	sent := slices.Clone(ops) // The caller may reuse ops once ctx has ended.
 	results, err := c.Conn.Exec(ctx, ops)
 	c.tap.mu.Lock()
