@@ -69,6 +69,12 @@ func (s *Server) Log() string {
 	return string(log)
 }
 
+// PID returns the id of the server's process, or zero while it is down.
+func (s *Server) PID() (pid int) {
+	s.ifRunning(func(p *process) { pid = p.Pid })
+	return pid
+}
+
 // Pause freezes the server. Its connections stay open, and nothing answers.
 func (s *Server) Pause() { s.ifRunning((*process).pause) }
 
