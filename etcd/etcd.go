@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -37,7 +36,6 @@ type Tier struct {
 	// One of client and config is set.
 	client *clientv3.Client
 	config *clientv3.Config
-	conns  session.Registry[*conn]
 }
 
 // An Option configures a [Tier].
@@ -68,34 +66,37 @@ func (t *Tier) Name() string { return t.name }
 
 // Connect implements [tiered.Backend]. The Conn is also a [tiered.Inspector].
 func (t *Tier) Connect(hints tiered.Hints) (tiered.Conn, error) {
-	switch {
-	case t.client == nil && t.config == nil:
-		return nil, errors.New("etcd: the client is nil")
-	case t.prefix == "" || len(t.prefix) > maxPrefix:
-		return nil, fmt.Errorf("etcd: the prefix has %d bytes, and must have 1 to %d", len(t.prefix), maxPrefix)
-	case t.maxTxnOps <= txnOverhead:
-		return nil, fmt.Errorf("etcd: MaxTxnOps is %d, and must be at least %d", t.maxTxnOps, txnOverhead+1)
+	if err := t.check(); err != nil {
+		return nil, fmt.Errorf("etcd: %w", err)
 	}
-	c := &conn{tier: t, layout: layout(t.prefix), source: newSource(t.client, t.config)}
+	c := &conn{layout: layout(t.prefix), source: newSource(t.client, t.config)}
 	c.Conn = session.NewConn(session.Config[*link]{
 		Open:   c.open,
-		Round:  func(lease time.Duration) time.Duration { return session.RoundUp(lease, time.Second) },
 		Traits: tiered.Traits{MaxBatch: min(t.maxTxnOps-txnOverhead, maxBatch)},
 	}, hints)
-	t.conns.Add(c)
 	return c, nil
+}
+
+func (t *Tier) check() error {
+	switch {
+	case t == nil:
+		return errors.New("the tier is nil")
+	case t.client == nil && t.config == nil:
+		return errors.New("the client is nil")
+	case t.prefix == "" || len(t.prefix) > maxPrefix:
+		return fmt.Errorf("the prefix has %d bytes, and must have 1 to %d", len(t.prefix), maxPrefix)
+	case t.maxTxnOps <= txnOverhead:
+		return fmt.Errorf("MaxTxnOps is %d, and must be at least %d", t.maxTxnOps, txnOverhead+1)
+	}
+	return nil
 }
 
 type conn struct {
 	*session.Conn[*link]
 	layout
-	tier   *Tier
 	source *source
 }
 
 func (c *conn) client(ctx context.Context) (*clientv3.Client, error) { return c.source.get(ctx) }
 
-func (c *conn) Close() error {
-	c.tier.conns.Remove(c)
-	return errors.Join(c.Conn.Close(), c.source.close())
-}
+func (c *conn) Close() error { return errors.Join(c.Conn.Close(), c.source.close()) }

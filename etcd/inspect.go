@@ -139,20 +139,13 @@ func (c *conn) Diagnose(ctx context.Context) ([]tiered.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	var findings []tiered.Finding
-	for _, check := range []func(context.Context, *clientv3.Client) (tiered.Finding, error){
-		c.checkCompaction, checkMembers, checkSpace, checkLeases,
-	} {
-		finding, err := check(ctx, client)
-		if err != nil {
-			if len(findings) == 0 || ctx.Err() != nil {
-				return nil, classify(err)
-			}
-			finding.Severity, finding.Detail = tiered.Warning, "could not be checked: "+classify(err).Error()
-		}
-		findings = append(findings, finding)
-	}
-	return findings, nil
+	findings, err := session.Diagnose(ctx,
+		func() (tiered.Finding, error) { return c.checkCompaction(ctx, client) },
+		func() (tiered.Finding, error) { return checkMembers(ctx, client) },
+		func() (tiered.Finding, error) { return checkSpace(ctx, client) },
+		func() (tiered.Finding, error) { return checkLeases(ctx, client) },
+	)
+	return findings, classify(err)
 }
 
 func (c *conn) checkCompaction(ctx context.Context, client *clientv3.Client) (tiered.Finding, error) {

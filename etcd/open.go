@@ -61,16 +61,7 @@ func Open(url string, opts ...Option) (*Tier, error) {
 
 // Driver lets a configuration file name etcd backends by their URL.
 func Driver() tiered.Driver {
-	return tiered.Driver{
-		Schemes: []string{scheme, scheme + clusterurl.TLSSuffix},
-		Open: func(name, url string) (tiered.Backend, error) {
-			t, err := Open(url, Name(name))
-			if err != nil {
-				return nil, err
-			}
-			return t, nil
-		},
-	}
+	return clusterurl.Driver(scheme, func(name, url string) (*Tier, error) { return Open(url, Name(name)) })
 }
 
 // failFast has a call fail while no member can be reached. It would otherwise wait, and

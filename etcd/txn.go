@@ -2,7 +2,6 @@ package etcd
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -13,27 +12,16 @@ import (
 
 // Apply implements [session.Link] with one transaction:
 //
-//	if the guard is as last seen:  [touch the guard]  step, step, …  read the offset
+//	if the guard is as last seen:  step, step, …  [read the offset]  [touch the guard]
 //	else:                          read the guard
 func (l *link) Apply(ctx context.Context, steps []*session.Step) {
-	var (
-		ops   = make([]clientv3.Op, 0, len(steps)+2)
-		asked = make([]*session.Step, 0, len(steps))
-		lift  int64
-		doubt bool
-	)
+	ops := make([]clientv3.Op, 0, len(steps)+2)
+	var doubt, reads bool
 	for _, s := range steps {
-		if s.Kind == session.Lift {
-			lift = max(lift, s.Value) // A transaction may put a key only once.
-			continue
-		}
 		doubt = doubt || s.Doubt && (s.Kind == session.Enter || s.Kind == session.Leave)
-		ops, asked = append(ops, l.request(s)), append(asked, s)
+		reads = reads || s.Kind == session.Enter || s.Kind == session.Look
+		ops = append(ops, l.request(s))
 	}
-	if lift > 0 {
-		ops = append(ops, putIfGreater(l.offset(), lift, session.FormatNumber(lift)))
-	}
-	reads := slices.ContainsFunc(asked, func(s *session.Step) bool { return s.Kind == session.Enter || s.Kind == session.Look })
 	if reads {
 		ops = append(ops, clientv3.OpGet(l.offset()))
 	}
@@ -51,7 +39,7 @@ func (l *link) Apply(ctx context.Context, steps []*session.Step) {
 			offset, err = session.ParseNumber(l.offset(), kvs[0].Value)
 		}
 	}
-	for i, s := range asked {
+	for i, s := range steps {
 		s.Rev, s.Offset = resp.Header.Revision, offset
 		l.answer(s, resp.Responses[i])
 		if s.Queue != nil {
@@ -109,6 +97,8 @@ func (l *link) request(s *session.Step) clientv3.Op {
 		return clientv3.OpGet(l.dir(s.Lock), clientv3.WithPrefix())
 	case session.Leave:
 		return clientv3.OpDelete(s.Node.Name)
+	case session.Lift:
+		return putIfGreater(l.offset(), s.Value, session.FormatNumber(s.Value))
 	case session.Mark:
 		return putIfGreater(l.mark(s.Lock), s.Value, session.FormatMark(s.Value, s.Owner))
 	default:

@@ -15,10 +15,12 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/tierlock/tierlock/tiered"
 )
 
-// TLSSuffix turns a scheme into the one that asks for TLS.
-const TLSSuffix = "+tls"
+// tlsSuffix turns a scheme into the one that asks for TLS.
+const tlsSuffix = "+tls"
 
 // A Cluster is what a URL says.
 type Cluster struct {
@@ -34,9 +36,9 @@ type Cluster struct {
 // Parse reads a URL of the given scheme, and the certificate files that it names.
 func Parse(raw, scheme string, defaultPort int) (Cluster, error) {
 	given, rest, _ := strings.Cut(raw, "://")
-	given, secure := strings.CutSuffix(strings.ToLower(given), TLSSuffix)
+	given, secure := strings.CutSuffix(strings.ToLower(given), tlsSuffix)
 	if given != scheme {
-		return Cluster{}, fmt.Errorf("the URL must start with %s:// or %[1]s%s://", scheme, TLSSuffix)
+		return Cluster{}, fmt.Errorf("the URL must start with %s:// or %[1]s%s://", scheme, tlsSuffix)
 	}
 	// net/url knows no lists of hosts, so it gets the URL without them.
 	end := strings.IndexAny(rest+"/", "/?#")
@@ -57,6 +59,20 @@ func Parse(raw, scheme string, defaultPort int) (Cluster, error) {
 		return Cluster{}, err
 	}
 	return c, nil
+}
+
+// Driver returns the driver for a scheme and its TLS variant.
+func Driver[B tiered.Backend](scheme string, open func(name, url string) (B, error)) tiered.Driver {
+	return tiered.Driver{
+		Schemes: []string{scheme, scheme + tlsSuffix},
+		Open: func(name, url string) (tiered.Backend, error) {
+			backend, err := open(name, url)
+			if err != nil {
+				return nil, err
+			}
+			return backend, nil
+		},
+	}
 }
 
 // Hosts checks a list of host[:port], and fills in the missing ports.
@@ -89,7 +105,7 @@ func parseTLS(rawQuery string, secure bool) (*tls.Config, error) {
 			return nil, errors.New("the URL has an unknown parameter; the known ones are ca, cert and key")
 		}
 		if !secure {
-			return nil, fmt.Errorf("the parameter %s needs a scheme that ends in %s", name, TLSSuffix)
+			return nil, fmt.Errorf("the parameter %s needs a scheme that ends in %s", name, tlsSuffix)
 		}
 	}
 	if !secure {

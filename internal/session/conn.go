@@ -14,6 +14,8 @@ import (
 const (
 	// DefaultLease is a policy's, and the length of a session for work that has none.
 	DefaultLease = 10 * time.Second
+	// maxLength fits the 31 bits of milliseconds in which ZooKeeper is asked for a length.
+	maxLength = 24 * 24 * time.Hour
 	// closeGrace is how long Close lets a server take to end the idle sessions.
 	closeGrace = 500 * time.Millisecond
 )
@@ -22,10 +24,9 @@ var errReleased = Refuse(errors.New("the owner has been released"))
 
 // Config describes a kind of server.
 type Config[L Link] struct {
-	// Open starts a session of about the given length. The Link outlives ctx.
+	// Open starts a session of about the given length, which is whole seconds unless
+	// it is a bound that the server has shown. The Link outlives ctx.
 	Open func(ctx context.Context, length time.Duration, events Events) (L, Term, error)
-	// Round returns the length of the session for a lease.
-	Round func(lease time.Duration) time.Duration
 	// Traits must set MaxBatch, which also bounds the steps of one Apply.
 	Traits tiered.Traits
 	// Budget, unless zero, bounds the bytes in the paths of one session's nodes. Each
@@ -243,7 +244,8 @@ func (c *Conn[L]) sessionFor(lease time.Duration) *session[L] {
 	if lease <= 0 {
 		lease = DefaultLease
 	}
-	length := max(c.config.Round(lease), c.shortest)
+	// Whole seconds keep the sessions few when leases are computed, as from a deadline.
+	length := max((min(lease, maxLength) + time.Second - 1).Truncate(time.Second), c.shortest)
 	if c.longest > 0 {
 		length = min(length, c.longest)
 	}
@@ -328,12 +330,4 @@ func (c *Conn[L]) Close() error {
 	defer time.AfterFunc(closeGrace, c.endGrace).Stop()
 	c.workers.Wait()
 	return nil
-}
-
-// RoundUp returns the least multiple of unit that is at least d.
-func RoundUp(d, unit time.Duration) time.Duration {
-	if down := d.Truncate(unit); down < d && down+unit > 0 {
-		return down + unit
-	}
-	return d.Truncate(unit)
 }

@@ -27,7 +27,7 @@ type Link interface {
 	// will not expire it. It alone must return when ctx ends.
 	Extend(ctx context.Context) (until time.Time, err error)
 
-	// Apply performs the steps and fills in their answers.
+	// Apply performs the steps and fills in their answers. At most one is a Lift.
 	Apply(ctx context.Context, steps []*Step)
 
 	// Watch arranges for [Events.Left] to be called once node has left the lock's

@@ -14,8 +14,8 @@ const (
 	// openTimeout bounds one attempt to start a session. It is not an Exec's timeout,
 	// so that a slow log-in still gets through.
 	openTimeout = 3 * time.Second
-	// Beats is how often a session is extended within its length.
-	Beats = 8
+	// beats is how often a session is extended within its length.
+	beats = 8
 	// maxIdle caps how long an unused session is kept, which is otherwise its length.
 	maxIdle = 30 * time.Second
 )
@@ -122,7 +122,7 @@ func (s *session[L]) serve(asked time.Duration) {
 
 // keepAlive extends the session until it is retired.
 func (s *session[L]) keepAlive() {
-	beat := s.length / Beats
+	beat := s.length / beats
 	// This goroutine alone writes s.until.
 	for pause := beat; s.sleep(min(pause, time.Until(s.until))); {
 		// One silent server must not use up the time in which another could answer.
@@ -150,7 +150,7 @@ func (s *session[L]) keepAlive() {
 
 // keepHouse deletes overdue nodes, and retires the session once it is idle.
 func (s *session[L]) keepHouse() {
-	for s.sleep(min(s.length/Beats, time.Second)) {
+	for s.sleep(min(s.length/beats, time.Second)) {
 		ctx, cancel := context.WithTimeout(s.ctx, openTimeout)
 		s.sweep(ctx)
 		s.link.Tidy(ctx)

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -68,7 +69,7 @@ func (s *session[L]) work(ctx context.Context, tasks []*task[L]) {
 	}
 	for steps := nextSteps(tasks); len(steps) > 0; steps = nextSteps(tasks) {
 		c.mu.Unlock()
-		s.link.Apply(ctx, steps)
+		s.apply(ctx, steps)
 		c.mu.Lock()
 		now := time.Now()
 		for _, t := range tasks {
@@ -93,6 +94,27 @@ func (s *session[L]) work(ctx context.Context, tasks []*task[L]) {
 		if s.link.Watch(w.place.lock, w.node, w.rev) {
 			s.Wake(w.place.owner)
 		}
+	}
+}
+
+// apply hands steps to the Link. All keys have one offset, so the greatest Lift stands
+// for the others.
+func (s *session[L]) apply(ctx context.Context, steps []*Step) {
+	var lifts []*Step
+	steps = slices.DeleteFunc(steps, func(step *Step) bool {
+		if step.Kind == Lift {
+			lifts = append(lifts, step)
+		}
+		return step.Kind == Lift
+	})
+	var greatest *Step
+	if len(lifts) > 0 {
+		greatest = slices.MaxFunc(lifts, func(a, b *Step) int { return cmp.Compare(a.Value, b.Value) })
+		steps = append(steps, greatest)
+	}
+	s.link.Apply(ctx, steps)
+	for _, lift := range lifts {
+		lift.Err = greatest.Err
 	}
 }
 
@@ -148,6 +170,9 @@ func (t *task[L]) begin() {
 		t.step = Step{Kind: Lift, Value: t.op.Value + 1}
 		if p != nil {
 			t.step.Value -= p.rev
+		}
+		if t.step.Value <= 0 {
+			t.answer(tiered.OK)
 		}
 	case tiered.Mark:
 		t.step = Step{Kind: Mark, Lock: Escape(t.op.Key), Owner: t.op.Owner, Value: t.op.Value}
