@@ -22,11 +22,11 @@ const (
 	// ownersPerNotice keeps a payload below PostgreSQL's limit of 8000 bytes.
 	ownersPerNotice = 7999 / (tiered.MaxOwnerLen + 1)
 
-	// patience is how long the listener waits for an answer, and how long it trusts
+	// listenTimeout is how long the listener waits for an answer, and how long it trusts
 	// a silent connection.
-	patience    = 5 * time.Second
-	minRelisten = 50 * time.Millisecond
-	maxRelisten = 5 * time.Second
+	listenTimeout = 5 * time.Second
+	minRelisten   = 50 * time.Millisecond
+	maxRelisten   = 5 * time.Second
 )
 
 var errNotPgx = errors.New("only the pgx driver can listen")
@@ -98,7 +98,7 @@ func (l *listener) listen(ctx context.Context) error {
 
 // dial connects with the settings of one of the pool's connections.
 func (l *listener) dial(ctx context.Context, probe string) (*pgconn.PgConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
 	borrowed, err := l.pool.Conn(ctx)
 	if err != nil {
@@ -131,7 +131,7 @@ func (l *listener) dial(ctx context.Context, probe string) (*pgconn.PgConn, erro
 }
 
 func patiently(ctx context.Context, f func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, listenTimeout)
 	defer cancel()
 	return f(ctx)
 }
