@@ -107,7 +107,10 @@ func (l *Lease) loss(now instant) *Error {
 // not confirmed the release within two seconds, which then goes on in the background.
 // Calling it again does nothing, and reports a loss again.
 func (l *Lease) Unlock() error {
-	now := l.p.clock.now()
+	now := l.since
+	if l.timed() {
+		now = l.p.clock.now()
+	}
 	loss := l.loss(now) // outside the mutex, because it may tell this lease
 
 	l.mu.Lock()
@@ -125,6 +128,12 @@ func (l *Lease) Unlock() error {
 		return nil
 	}
 	return loss
+}
+
+// timed reports whether Unlock needs the time, which is a tenth of a local lock's cost.
+func (l *Lease) timed() bool {
+	pt := l.lead.root()
+	return pt.inner != nil || pt.outer != nil || len(l.parts) > 1 || len(l.p.observers) > 0
 }
 
 // finish does the work of the first Unlock, and returns its error.

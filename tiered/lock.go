@@ -135,7 +135,6 @@ func (r *request) attempt(keys []string, lead string) (*Lease, *Error) {
 	for i, key := range keys {
 		pt := &l.parts[i]
 		pt.key, pt.plan, pt.share = key, gen.plan(key), r.share
-		pt.users.Store(1)
 		if key == lead {
 			l.lead = pt
 		}

@@ -17,8 +17,8 @@ type part struct {
 	share Share
 	token int64
 
-	// users counts the lease and those that borrow from this part, or wait to. The last
-	// of them frees it.
+	// users counts those that borrow from this part, or wait to, less one once its own
+	// lease has unlocked. Whoever takes it below zero frees the part.
 	users atomic.Int32
 
 	// gated says that this part has its lender's gate.
@@ -102,7 +102,7 @@ func (pt *part) loss(now instant) *Error {
 // drop counts out one user of pt, and frees it and then its lenders as each loses its
 // last. It appends the grants that it releases.
 func (pt *part) drop(now instant, released []*grant) []*grant {
-	for ; pt != nil && pt.users.Add(-1) == 0; pt = pt.lender {
+	for ; pt != nil && pt.users.Add(-1) < 0; pt = pt.lender {
 		if pt.gated {
 			<-pt.lender.gate
 		}
