@@ -48,9 +48,13 @@ type Audit func(ctx context.Context, acknowledged ledger.Total) error
 
 // SetUp readies the servers for a run, and returns the audit to follow it.
 func (c Contender) SetUp(ctx context.Context, env *Env) (audit Audit, err error) {
-	audit = func(context.Context, ledger.Total) error { return nil } // Locks keep no books.
-	if env.Op.Pays() {
+	switch {
+	case env.Op == scenario.HTTP:
+		audit, err = openServiceBooks(ctx, env)
+	case env.Op.Pays():
 		audit, err = openBooks(ctx, env)
+	default:
+		audit = func(context.Context, ledger.Total) error { return nil } // Locks keep no books.
 	}
 	if err == nil && c.Prepare != nil {
 		err = c.Prepare(ctx, env)
@@ -66,7 +70,7 @@ type Func func(ctx context.Context, c *Call) error
 
 // All returns every contender, tierlock first.
 func All() []Contender {
-	return slices.Concat(tierlocks(), inProcess(), redisPeers(), etcdPeers(), zookeeperPeers(), lockTablePeers(), paymentPeers())
+	return slices.Concat(tierlocks(), inProcess(), redisPeers(), etcdPeers(), zookeeperPeers(), lockTablePeers(), paymentPeers(), services())
 }
 
 // An Env is what a contender needs to set itself up.
@@ -76,8 +80,8 @@ type Env struct {
 	// no run meets what another has left on a server.
 	Namespace string
 	Addresses map[scenario.Server]servers.Address
-	// Dir is a folder that lasts as long as the run.
-	Dir string
+	// Service is the path of the example service's program.
+	Service string
 
 	closers []func() error
 	worker  int
@@ -93,6 +97,7 @@ func (e *Env) Close() error {
 	for _, closer := range slices.Backward(e.closers) {
 		errs = append(errs, closer())
 	}
+	e.closers = nil
 	return errors.Join(errs...)
 }
 

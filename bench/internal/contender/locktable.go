@@ -37,7 +37,10 @@ func openLockTable(_ context.Context, env *Env, gated bool) (Func, error) {
 	if err != nil {
 		return nil, err
 	}
-	retry := cmp.Or(env.Retry, 20*time.Millisecond)
+	retry := cmp.Or(env.Retry, 100*time.Millisecond)
+	if gated {
+		retry = cmp.Or(env.Retry, 20*time.Millisecond)
+	}
 	insert := db.bind("INSERT INTO bench_locks (name, owner) VALUES (?, ?) ON CONFLICT DO NOTHING")
 	if env.Backend == scenario.MySQL {
 		insert = "INSERT IGNORE INTO bench_locks (name, owner) VALUES (?, ?)"

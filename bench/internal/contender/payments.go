@@ -61,9 +61,33 @@ func paymentPeers() []Contender {
 	}
 }
 
-// paymentPool is a plain SQL peer's number of connections in each node.
+// paymentPool is a plain SQL peer's number of connections in each node. On a hot row,
+// more of them only lengthen the database's queue of row locks.
 func paymentPool(env *Env) int {
-	return cmp.Or(env.Pool, 16)
+	hot, zipf := 4, 8
+	if env.Database == scenario.Postgres {
+		hot, zipf = 1, 4
+	}
+	switch {
+	case env.Pool > 0:
+		return env.Pool
+	case env.Keys == scenario.Hot || env.Op == scenario.Transfer:
+		return hot
+	case env.Keys == scenario.Zipf:
+		return zipf
+	}
+	return 64
+}
+
+// inTurn admits so many calls at a time, in order of arrival. Left to itself,
+// database/sql gives a free connection to a random waiter, which triples the p99.
+func inTurn(places int, next Func) Func {
+	taken := make(chan struct{}, places)
+	return func(ctx context.Context, c *Call) error {
+		taken <- struct{}{}
+		defer func() { <-taken }()
+		return next(ctx, c)
+	}
 }
 
 func openForUpdate(_ context.Context, env *Env) (Func, error) {
@@ -72,7 +96,7 @@ func openForUpdate(_ context.Context, env *Env) (Func, error) {
 		return nil, err
 	}
 	insert, lock, store := db.bind(insertEntry), db.bind(selectAccount+" FOR UPDATE"), db.bind(storeBalance)
-	return func(ctx context.Context, c *Call) error {
+	return inTurn(paymentPool(env), func(ctx context.Context, c *Call) error {
 		p := c.Payment
 		return db.transact(ctx, func(tx *sql.Tx) error {
 			if _, err := tx.ExecContext(ctx, insert, p.Payer, p.Payee, p.Amount); err != nil {
@@ -84,7 +108,7 @@ func openForUpdate(_ context.Context, env *Env) (Func, error) {
 			}
 			return oneRow(tx.ExecContext(ctx, store, balance, p.Payer, version))
 		})
-	}, nil
+	}), nil
 }
 
 func openGuardedUpdate(_ context.Context, env *Env) (Func, error) {
@@ -92,7 +116,7 @@ func openGuardedUpdate(_ context.Context, env *Env) (Func, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context, c *Call) error {
+	return inTurn(paymentPool(env), func(ctx context.Context, c *Call) error {
 		p := c.Payment
 		if env.Database == scenario.Postgres {
 			return oneRow(db.ExecContext(ctx, guardedPayment, p.Payer, p.Payee, p.Amount))
@@ -106,12 +130,12 @@ func openGuardedUpdate(_ context.Context, env *Env) (Func, error) {
 			}
 			return oneRow(tx.ExecContext(ctx, credit, p.Amount, p.Payee))
 		})
-	}, nil
+	}), nil
 }
 
 // openStacked has tierlock's three tiers, without their cooperation.
 func openStacked(_ context.Context, env *Env) (Func, error) {
-	db, err := env.plainDB(env.Database, cmp.Or(env.Pool, 32))
+	db, err := env.plainDB(env.Database, cmp.Or(env.Pool, 64))
 	if err != nil {
 		return nil, err
 	}

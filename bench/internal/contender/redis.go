@@ -30,9 +30,18 @@ func redisPeers() []Contender {
 	)
 }
 
-// redisRetry is the pause between a polling peer's attempts.
+// redisRetry is the pause between a polling peer's attempts. The more callers poll,
+// the longer it must be, or they crowd out the holder.
 func redisRetry(env *Env, gated bool) time.Duration {
-	return cmp.Or(env.Retry, 10*time.Millisecond)
+	switch {
+	case env.Retry > 0:
+		return env.Retry
+	case !gated:
+		return 25 * time.Millisecond
+	case env.Keys == scenario.Hot:
+		return 2 * time.Millisecond
+	}
+	return 10 * time.Millisecond
 }
 
 // goRedis returns a client for the scenario's Redis, or one for each of Redlock's.

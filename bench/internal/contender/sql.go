@@ -24,6 +24,16 @@ func (e *Env) DB(server scenario.Server) (*gorm.DB, error) {
 	return db, nil
 }
 
+func dropTables(db *gorm.DB, prefix string) error {
+	tables, err := db.Migrator().GetTables()
+	for _, table := range tables {
+		if err == nil && strings.HasPrefix(table, prefix) {
+			err = db.Migrator().DropTable(table)
+		}
+	}
+	return err
+}
+
 // A plainDB serves the peers, which do without GORM and its cost.
 type plainDB struct {
 	*sql.DB

@@ -5,10 +5,12 @@ import (
 	"fmt"
 
 	"github.com/tierlock/tierlock/bench/internal/scenario"
+	"github.com/tierlock/tierlock/etcd"
 	"github.com/tierlock/tierlock/local"
 	"github.com/tierlock/tierlock/policy"
 	"github.com/tierlock/tierlock/sqllock"
 	"github.com/tierlock/tierlock/tiered"
+	"github.com/tierlock/tierlock/zookeeper"
 )
 
 // A setup is how a variant departs from tierlock's defaults.
@@ -76,6 +78,10 @@ func openBackend(env *Env) (tiered.Backend, error) {
 	switch {
 	case env.Backend.IsSQL():
 		return sqllock.Open(url, sqllock.Prefix(env.Namespace))
+	case env.Backend == scenario.Etcd:
+		return etcd.Open(url, etcd.Prefix("/"+env.Namespace+"/"))
+	case env.Backend == scenario.ZooKeeper:
+		return zookeeper.Open(url, zookeeper.Prefix("/"+env.Namespace))
 	}
 	return nil, fmt.Errorf("no backend for %s", env.Backend)
 }

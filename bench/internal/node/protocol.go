@@ -2,8 +2,9 @@
 // it, and reports what it saw.
 //
 // A node and the runner that started it exchange JSON values over its standard
-// input and output: a Job in, true out once it is ready, the time to start in, and
-// a Report out. A node exits when its input closes, so none outlives its runner.
+// input and output: a Job in, true out once it is ready, the time to start in,
+// true in once the servers have been measured, and a Report out. A node exits when
+// its input closes, so none outlives its runner.
 package node
 
 import (
@@ -14,6 +15,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
@@ -102,6 +104,7 @@ func serve(contenders []contender.Contender) error {
 	if i < 0 {
 		return fmt.Errorf("no contender is named %q", job.Contender)
 	}
+	defer job.Env.Close() // after a failure
 	call, err := contenders[i].Open(ctx, &job.Env)
 	if err != nil {
 		return fmt.Errorf("open: %w", err)
@@ -115,14 +118,19 @@ func serve(contenders []contender.Contender) error {
 	if err := errors.Join(out.Encode(true), in.Decode(&start)); err != nil {
 		return fmt.Errorf("wait for the start: %w", err)
 	}
+	measured := make(chan struct{})
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		os.Exit(1)
+		if in.Decode(new(bool)) == nil {
+			close(measured)
+			_, _ = io.Copy(io.Discard, os.Stdin)
+		}
+		_ = syscall.Kill(-os.Getpid(), syscall.SIGKILL) // this node and its children
 	}()
 	report, err := load.run(ctx, start)
 	if err != nil {
 		return err
 	}
+	<-measured // PostgreSQL's record of a connection's CPU time goes with the connection.
 	if err := job.Env.Close(); err != nil {
 		return fmt.Errorf("close: %w", err)
 	}

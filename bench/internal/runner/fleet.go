@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,6 +27,8 @@ func runFleet(ctx context.Context, job node.Job, meanwhile func(start time.Time)
 		return time.Now().Add(20 * time.Millisecond) // time for the word to reach every node
 	})
 
+	measured := make(chan struct{})
+
 	reports := make([]node.Report, job.Env.Nodes)
 	for i := range reports {
 		job := job
@@ -35,16 +38,21 @@ func runFleet(ctx context.Context, job node.Job, meanwhile func(start time.Time)
 		opened := sync.OnceFunc(opening.Done)
 		group.Go(func() error {
 			defer opened()
-			return runNode(ctx, job, func() time.Time { opened(); return start() }, &reports[i])
+			ready := func() time.Time { opened(); return start() }
+			return runNode(ctx, job, func(to *json.Encoder, from *json.Decoder) error {
+				return converse(to, from, job, ready, measured, &reports[i])
+			})
 		})
 	}
-	group.Go(func() error { return meanwhile(start()) })
+	group.Go(func() error {
+		defer close(measured)
+		return meanwhile(start())
+	})
 	return reports, group.Wait()
 }
 
-// runNode runs one node to its end. It calls ready when the node is, to learn when
-// it is to start.
-func runNode(ctx context.Context, job node.Job, ready func() time.Time, report *node.Report) error {
+// runNode runs one node to its end, and lets talk converse with it.
+func runNode(ctx context.Context, job node.Job, talk func(*json.Encoder, *json.Decoder) error) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -52,6 +60,9 @@ func runNode(ctx context.Context, job node.Job, ready func() time.Time, report *
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, self)
 	cmd.Env, cmd.Stderr = append(os.Environ(), node.Variable+"=1"), &stderr
+	// A node leads a process group, so that a service that it has started ends with it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return err
@@ -64,7 +75,7 @@ func runNode(ctx context.Context, job node.Job, ready func() time.Time, report *
 		return err
 	}
 
-	talkErr := converse(json.NewEncoder(stdin), json.NewDecoder(stdout), job, ready, report)
+	talkErr := talk(json.NewEncoder(stdin), json.NewDecoder(stdout))
 	if talkErr != nil {
 		_ = stdin.Close() // ends a node that still lives
 	}
@@ -78,7 +89,9 @@ func runNode(ctx context.Context, job node.Job, ready func() time.Time, report *
 	return talkErr
 }
 
-func converse(to *json.Encoder, from *json.Decoder, job node.Job, ready func() time.Time, report *node.Report) error {
+// converse is the runner's side of the protocol. It calls ready when the node is,
+// to learn when it is to start.
+func converse(to *json.Encoder, from *json.Decoder, job node.Job, ready func() time.Time, measured <-chan struct{}, report *node.Report) error {
 	if err := to.Encode(job); err != nil {
 		return err
 	}
@@ -86,6 +99,10 @@ func converse(to *json.Encoder, from *json.Decoder, job node.Job, ready func() t
 		return err
 	}
 	if err := to.Encode(ready()); err != nil {
+		return err
+	}
+	<-measured
+	if err := to.Encode(true); err != nil {
 		return err
 	}
 	return from.Decode(report)

@@ -67,7 +67,7 @@ func (st stage) run(ctx context.Context, c contender.Contender) (entry report.En
 
 func (st stage) job(c contender.Contender, dir string) node.Job {
 	job := node.Job{
-		Env:       contender.Env{Scenario: st.scenario, Namespace: "b" + strings.ToLower(rand.Text()[:7]), Addresses: st.addresses, Dir: dir},
+		Env:       contender.Env{Scenario: st.scenario, Namespace: "b" + strings.ToLower(rand.Text()[:7]), Addresses: st.addresses},
 		Contender: c.Name,
 		GuardFile: filepath.Join(dir, "guard"),
 		Warmup:    st.Warmup,
