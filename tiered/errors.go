@@ -43,6 +43,10 @@ var (
 // about.
 var ErrHeldTooLong = errors.New("held for longer than the policy allows")
 
+// ErrPoliciesInUse means that [Pipeline.SetPolicies] must wait for leases that were
+// taken under earlier policies. Try the same set again later.
+var ErrPoliciesInUse = errors.New("keys are still in use under earlier policies")
+
 // Error is the error that a pipeline's calls and leases return.
 type Error struct {
 	Key string

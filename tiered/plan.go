@@ -122,7 +122,7 @@ func (p *Pipeline) Policies() *policy.Set { return p.current.Load().set }
 //
 // It refuses a set under which some key would not be excluded from holders under
 // the present policies, or under earlier ones that are still in use; see
-// [policy.CheckReload]. In the second case, the same set can be tried again later.
+// [policy.CheckReload]. In the second case, the error is [ErrPoliciesInUse].
 func (p *Pipeline) SetPolicies(set *policy.Set) error {
 	next, err := p.compile(set)
 	if err != nil {
@@ -140,7 +140,7 @@ func (p *Pipeline) SetPolicies(set *policy.Set) error {
 	p.older = slices.DeleteFunc(p.older, (*generation).idle)
 	for _, g := range p.older {
 		if err := policy.CheckReload(g.set, next.set, p.names, p.localName); err != nil {
-			return fmt.Errorf("tierlock: keys are still in use under earlier policies (%s): %w", g.set.Hash(), err)
+			return fmt.Errorf("tierlock: %w (%s): %w", ErrPoliciesInUse, g.set.Hash(), err)
 		}
 	}
 	if next.floor = current.floor; !slices.EqualFunc(current.plans, next.plans, sameRoute) {
