@@ -162,10 +162,15 @@ func sameRoute(a, b plan) bool {
 
 func (g *generation) idle() bool { return g.keys.Load() == 0 }
 
-// idle reports whether no key is held or being acquired.
-func (p *Pipeline) idle() bool {
+// draining counts the keys that are held or being acquired under replaced generations.
+func (p *Pipeline) draining() (keys int) {
 	p.reload.Lock()
 	defer p.reload.Unlock()
-	p.older = slices.DeleteFunc(p.older, (*generation).idle)
-	return len(p.older) == 0 && p.current.Load().idle()
+	for _, g := range p.older {
+		keys += int(g.keys.Load())
+	}
+	return keys
 }
+
+// idle reports whether no key is held or being acquired. The pipeline must be closing.
+func (p *Pipeline) idle() bool { return p.draining() == 0 && p.current.Load().idle() }

@@ -53,8 +53,10 @@ func TestAReloadMustOverlapEveryLiveGeneration(t *testing.T) {
 		assert.Error(t, reload("local new old"))
 		assert.ErrorContains(t, reload("local new"), "still in use")
 		assert.Len(t, n.Policy("k").Tiers, 3)
+		assert.Equal(t, 1, n.Stats().Draining)
 
 		require.NoError(t, l.Unlock())
+		assert.Zero(t, n.Stats().Draining)
 		assert.NoError(t, reload("local new"))
 	})
 }

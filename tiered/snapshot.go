@@ -13,7 +13,10 @@ type Stats struct {
 	Waiting int
 	// PolicyHash identifies the policies in force.
 	PolicyHash string
-	Backends   []BackendState
+	// Draining counts the keys that are still held or awaited under earlier policies. A
+	// fleet has converged when all its processes have one hash and none is draining.
+	Draining int
+	Backends []BackendState
 }
 
 // BackendState is a backend's health, as this process's own calls have found it.
@@ -29,6 +32,7 @@ type BackendState struct {
 // Stats returns the pipeline's present state, in constant time.
 func (p *Pipeline) Stats() Stats {
 	s := Stats{Waiting: int(p.waiting.Load()), PolicyHash: p.Policies().Hash()}
+	s.Draining = p.draining() // after the hash, so that a reload in between cannot hide keys
 	now := p.clock.now()
 	for _, l := range p.links {
 		b := BackendState{Name: l.name, Down: l.down(now)}
