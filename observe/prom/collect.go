@@ -5,6 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/tierlock/tierlock/internal/printable"
 	"github.com/tierlock/tierlock/observe/internal/label"
 	"github.com/tierlock/tierlock/tiered"
 )
@@ -67,10 +68,10 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 		if b.Down {
 			open = 1
 		}
-		out.gauge(breakerDesc, open, label.Text(b.Name))
+		out.gauge(breakerDesc, open, printable.Text(b.Name))
 	}
 	for policy, counts := range c.observer.policies.All {
-		out.policy(label.Text(policy), counts)
+		out.policy(printable.Text(policy), counts)
 	}
 }
 
@@ -96,7 +97,7 @@ func (out scrape) policy(policy string, c *policyCounts) {
 		out.counter(failuresDesc, &c.failures[reason], policy, reason.String())
 	}
 	for name, t := range c.tiers.All {
-		tier := label.Text(name)
+		tier := printable.Text(name)
 		out.histogram(waitDesc, t.wait.read(&seconds), policy, tier)
 		out.counter(renewalsDesc, &t.renewals, policy, tier)
 		out.counter(failedRenewalsDesc, &t.failedRenewals, policy, tier)

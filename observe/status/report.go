@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/tierlock/tierlock/internal/commit"
-	"github.com/tierlock/tierlock/observe/internal/label"
+	"github.com/tierlock/tierlock/internal/printable"
 	"github.com/tierlock/tierlock/policy"
 	"github.com/tierlock/tierlock/tiered"
 )
 
 // A report is what the page shows, and the JSON. No list in it is nil, and all
-// text has been through [label.Text].
+// text has been through [printable.Text].
 type report struct {
 	Time       time.Time    `json:"time"`
 	Keys       int          `json:"keys"`
@@ -74,9 +74,9 @@ func (o *Observer) report(p *tiered.Pipeline, limit int) report {
 		Backends: rows(s.Backends, func(b tiered.BackendState) backendRow { return backendRowOf(b, now) }),
 		Tiers:    o.tierRows(s.Backends, now),
 		Locks: rows(s.Locks, func(l tiered.LockState) lockRow {
-			return lockRow{label.Text(l.Key), label.Text(l.Policy), l.Holders, l.Waiters, age(l.Since, now), l.Token}
+			return lockRow{printable.Text(l.Key), printable.Text(l.Policy), l.Holders, l.Waiters, age(l.Since, now), l.Token}
 		}),
-		Hot:      rows(s.Hot, func(h tiered.HotKey) hotRow { return hotRow{label.Text(h.Key), h.Heat} }),
+		Hot:      rows(s.Hot, func(h tiered.HotKey) hotRow { return hotRow{printable.Text(h.Key), h.Heat} }),
 		Policies: rows(p.Policies().Policies(), policyRowOf),
 	}
 }
@@ -97,9 +97,9 @@ func age(since, now time.Time) seconds {
 }
 
 func backendRowOf(b tiered.BackendState, now time.Time) backendRow {
-	row := backendRow{Name: label.Text(b.Name), State: "ok", Failing: age(b.FailingSince, now)}
+	row := backendRow{Name: printable.Text(b.Name), State: "ok", Failing: age(b.FailingSince, now)}
 	if b.Err != nil {
-		row.State, row.Error = "failing", label.Text(b.Err.Error())
+		row.State, row.Error = "failing", printable.Text(b.Err.Error())
 	}
 	if b.Down {
 		row.State = "down"
@@ -128,14 +128,14 @@ func (o *Observer) tierRows(backends []tiered.BackendState, now time.Time) []tie
 			all.add(s)
 			return secondsOf(s.mean())
 		})
-		return tierRow{label.Text(name), all.count, secondsOf(all.mean()), secondsOf(all.longest), means}
+		return tierRow{printable.Text(name), all.count, secondsOf(all.mean()), secondsOf(all.longest), means}
 	})
 }
 
 func policyRowOf(p policy.Policy) policyRow {
 	return policyRow{
-		Match: label.Text(p.Match),
-		Tiers: rows(p.Tiers, func(t policy.Tier) string { return label.Text(t.Name) }),
+		Match: printable.Text(p.Match),
+		Tiers: rows(p.Tiers, func(t policy.Tier) string { return printable.Text(t.Name) }),
 		Wait:  secondsOf(p.Wait), Lease: secondsOf(p.Lease), Slice: secondsOf(p.Slice), MaxHold: secondsOf(p.MaxHold),
 		Cache: p.Cache == policy.On, Degrade: p.Degrade == policy.On, Check: string(p.Commit.Check),
 	}

@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tierlock/tierlock/internal/printable"
 	"github.com/tierlock/tierlock/observe/internal/label"
 	"github.com/tierlock/tierlock/tiered"
 )
@@ -58,10 +59,10 @@ func (o *Observer) Observe(ctx context.Context, e tiered.Event) {
 	if !call.IsRecording() {
 		return
 	}
-	tier := label.Text(e.Tier)
+	tier := printable.Text(e.Tier)
 	switch e.Kind {
 	case tiered.EventEnd:
-		call.SetAttributes(policyAttr.String(label.Text(e.Policy)))
+		call.SetAttributes(policyAttr.String(printable.Text(e.Policy)))
 		setOutcome(call, e.Err)
 	case tiered.EventWait:
 		o.stay(ctx, call, "tierlock.wait "+tier, e, keyOf(e.Key), tierAttr.String(tier), contendedAttr.Bool(e.Contended))
@@ -96,11 +97,11 @@ func setOutcome(span trace.Span, err error) {
 	reason := label.ReasonOf(err)
 	span.SetAttributes(reasonAttr.String(reason.String()))
 	if reason != label.Busy {
-		span.SetStatus(codes.Error, label.Text(err.Error()))
+		span.SetStatus(codes.Error, printable.Text(err.Error()))
 	}
 }
 
 // keyOf cuts a key that is too long to be valid.
 func keyOf(key string) attribute.KeyValue {
-	return keyAttr.String(label.Text(key[:min(len(key), tiered.MaxKeyLen)]))
+	return keyAttr.String(printable.Text(key[:min(len(key), tiered.MaxKeyLen)]))
 }

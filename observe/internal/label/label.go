@@ -1,27 +1,13 @@
-// Package label puts keys and errors into the words that all observers use.
+// Package label puts errors into the words that all observers use.
 package label
 
 import (
 	"context"
 	"errors"
-	"strconv"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/tierlock/tierlock/internal/commit"
 	"github.com/tierlock/tierlock/tiered"
 )
-
-// Text returns s as it is if it reads as what it is, and otherwise as a quoted Go
-// string. The result is valid UTF-8, which exporters insist on, and different
-// strings stay different.
-func Text(s string) string {
-	if utf8.ValidString(s) && s == strings.TrimSpace(s) && !strings.HasPrefix(s, `"`) &&
-		!strings.ContainsFunc(s, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return s
-	}
-	return strconv.Quote(s)
-}
 
 // A Reason says why a call failed. It is below [Reasons].
 type Reason int
