@@ -9,12 +9,12 @@
 package etcd
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/tierlock/tierlock/internal/clusterurl"
 	"github.com/tierlock/tierlock/internal/session"
 	"github.com/tierlock/tierlock/tiered"
 )
@@ -33,9 +33,9 @@ type Tier struct {
 	name      string
 	prefix    string
 	maxTxnOps int
-	// One of client and config is set.
-	client *clientv3.Client
-	config *clientv3.Config
+	// One of client and cluster is set.
+	client  *clientv3.Client
+	cluster *clusterurl.Cluster
 }
 
 // An Option configures a [Tier].
@@ -66,12 +66,14 @@ func (t *Tier) Name() string { return t.name }
 
 // Connect implements [tiered.Backend]. The Conn is also a [tiered.Inspector].
 func (t *Tier) Connect(hints tiered.Hints) (tiered.Conn, error) {
-	if err := t.check(); err != nil {
+	client, done, err := t.dial()
+	if err != nil {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
-	c := &conn{layout: layout(t.prefix), source: newSource(t.client, t.config)}
+	c := &conn{layout: layout(t.prefix), client: client, done: done}
 	c.Conn = session.NewConn(session.Config[*link]{
 		Open:   c.open,
+		Prompt: true,
 		Traits: tiered.Traits{MaxBatch: min(t.maxTxnOps-txnOverhead, maxBatch)},
 	}, hints)
 	return c, nil
@@ -81,7 +83,7 @@ func (t *Tier) check() error {
 	switch {
 	case t == nil:
 		return errors.New("the tier is nil")
-	case t.client == nil && t.config == nil:
+	case t.client == nil && t.cluster == nil:
 		return errors.New("the client is nil")
 	case t.prefix == "" || len(t.prefix) > maxPrefix:
 		return fmt.Errorf("the prefix has %d bytes, and must have 1 to %d", len(t.prefix), maxPrefix)
@@ -94,9 +96,8 @@ func (t *Tier) check() error {
 type conn struct {
 	*session.Conn[*link]
 	layout
-	source *source
+	client *clientv3.Client
+	done   func() error
 }
 
-func (c *conn) client(ctx context.Context) (*clientv3.Client, error) { return c.source.get(ctx) }
-
-func (c *conn) Close() error { return errors.Join(c.Conn.Close(), c.source.close()) }
+func (c *conn) Close() error { return errors.Join(c.Conn.Close(), c.done()) }

@@ -31,11 +31,7 @@ var _ tiered.Inspector = (*conn)(nil)
 
 // List implements [tiered.Inspector].
 func (c *conn) List(ctx context.Context, prefix string) ([]tiered.LockInfo, error) {
-	client, err := c.client(ctx)
-	if err != nil {
-		return nil, err
-	}
-	queues, err := c.queues(ctx, client, prefix)
+	queues, err := c.queues(ctx, prefix)
 	if err != nil {
 		return nil, classify(err)
 	}
@@ -47,7 +43,7 @@ func (c *conn) List(ctx context.Context, prefix string) ([]tiered.LockInfo, erro
 		lock := tiered.LockInfo{Key: key, Waiters: len(nodes) - held}
 		for _, kv := range nodes[:held] {
 			if _, known := left[kv.Lease]; !known && kv.Lease != 0 {
-				resp, err := client.TimeToLive(ctx, clientv3.LeaseID(kv.Lease))
+				resp, err := c.client.TimeToLive(ctx, clientv3.LeaseID(kv.Lease))
 				if err != nil {
 					return nil, classify(err)
 				}
@@ -63,7 +59,7 @@ func (c *conn) List(ctx context.Context, prefix string) ([]tiered.LockInfo, erro
 }
 
 // queues reads the nodes of the keys that start with prefix, all at one revision.
-func (c *conn) queues(ctx context.Context, client *clientv3.Client, prefix string) (map[string][]*mvccpb.KeyValue, error) {
+func (c *conn) queues(ctx context.Context, prefix string) (map[string][]*mvccpb.KeyValue, error) {
 	// Leading dots are escaped in some keys and not in others.
 	from := string(c.layout)
 	if strings.Trim(prefix, ".") != "" {
@@ -71,7 +67,7 @@ func (c *conn) queues(ctx context.Context, client *clientv3.Client, prefix strin
 	}
 	queues, end := map[string][]*mvccpb.KeyValue{}, clientv3.GetPrefixRangeEnd(from)
 	for rev := int64(0); ; {
-		resp, err := client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(rev), clientv3.WithLimit(listPage))
+		resp, err := c.client.Get(ctx, from, clientv3.WithRange(end), clientv3.WithRev(rev), clientv3.WithLimit(listPage))
 		if err != nil {
 			return nil, err
 		}
@@ -100,11 +96,7 @@ func describe(kv *mvccpb.KeyValue) tiered.HolderInfo {
 
 // Revoke implements [tiered.Inspector].
 func (c *conn) Revoke(ctx context.Context, key, owner string) (bool, error) {
-	client, err := c.client(ctx)
-	if err != nil {
-		return false, err
-	}
-	resp, err := client.Get(ctx, c.dir(session.Escape(key)), clientv3.WithPrefix())
+	resp, err := c.client.Get(ctx, c.dir(session.Escape(key)), clientv3.WithPrefix())
 	if err != nil {
 		return false, classify(err)
 	}
@@ -123,7 +115,7 @@ func (c *conn) Revoke(ctx context.Context, key, owner string) (bool, error) {
 	tell := clientv3.OpTxn(
 		[]clientv3.Cmp{clientv3.Compare(clientv3.CreateRevision(c.guard(lease)), ">", 0)},
 		[]clientv3.Op{clientv3.OpPut(c.guard(lease), owner, clientv3.WithLease(lease))}, nil)
-	done, err := client.Txn(ctx).
+	done, err := c.client.Txn(ctx).
 		If(clientv3.Compare(clientv3.CreateRevision(node), "=", kv.CreateRevision)).
 		Then(clientv3.OpPut(node, r.String(), clientv3.WithLease(lease)), tell).
 		Commit()
@@ -135,23 +127,19 @@ func (c *conn) Revoke(ctx context.Context, key, owner string) (bool, error) {
 
 // Diagnose implements [tiered.Inspector].
 func (c *conn) Diagnose(ctx context.Context) ([]tiered.Finding, error) {
-	client, err := c.client(ctx)
-	if err != nil {
-		return nil, err
-	}
 	findings, err := session.Diagnose(ctx,
-		func() (tiered.Finding, error) { return c.checkCompaction(ctx, client) },
-		func() (tiered.Finding, error) { return checkMembers(ctx, client) },
-		func() (tiered.Finding, error) { return checkSpace(ctx, client) },
-		func() (tiered.Finding, error) { return checkLeases(ctx, client) },
+		func() (tiered.Finding, error) { return c.checkCompaction(ctx) },
+		func() (tiered.Finding, error) { return c.checkMembers(ctx) },
+		func() (tiered.Finding, error) { return c.checkSpace(ctx) },
+		func() (tiered.Finding, error) { return c.checkLeases(ctx) },
 	)
 	return findings, classify(err)
 }
 
-func (c *conn) checkCompaction(ctx context.Context, client *clientv3.Client) (tiered.Finding, error) {
+func (c *conn) checkCompaction(ctx context.Context) (tiered.Finding, error) {
 	const advice = "locks leave revisions behind until the store is full: start etcd with --auto-compaction-retention=5m"
 	f := tiered.Finding{Check: "compaction"}
-	resp, err := client.Get(ctx, c.offset(), clientv3.WithRev(1))
+	resp, err := c.client.Get(ctx, c.offset(), clientv3.WithRev(1))
 	switch {
 	case errors.Is(err, rpctypes.ErrCompacted):
 		f.Severity, f.Detail = tiered.Healthy, "the history has been compacted"
@@ -165,9 +153,9 @@ func (c *conn) checkCompaction(ctx context.Context, client *clientv3.Client) (ti
 	return f, nil
 }
 
-func checkMembers(ctx context.Context, client *clientv3.Client) (tiered.Finding, error) {
+func (c *conn) checkMembers(ctx context.Context) (tiered.Finding, error) {
 	f := tiered.Finding{Check: "members"}
-	resp, err := client.MemberList(ctx)
+	resp, err := c.client.MemberList(ctx)
 	if err != nil {
 		return f, err
 	}
@@ -180,13 +168,13 @@ func checkMembers(ctx context.Context, client *clientv3.Client) (tiered.Finding,
 	return session.CheckVoters(voters), nil
 }
 
-func checkSpace(ctx context.Context, client *clientv3.Client) (tiered.Finding, error) {
+func (c *conn) checkSpace(ctx context.Context) (tiered.Finding, error) {
 	f := tiered.Finding{Check: "space", Severity: tiered.Healthy}
 	var fullest float64
 	var silent error
-	for _, endpoint := range client.Endpoints() {
+	for _, endpoint := range c.client.Endpoints() {
 		ctx, cancel := context.WithTimeout(ctx, memberTimeout)
-		status, err := client.Status(ctx, endpoint)
+		status, err := c.client.Status(ctx, endpoint)
 		cancel()
 		if err != nil {
 			silent = fmt.Errorf("%s: %w", endpoint, err)
@@ -211,13 +199,13 @@ func checkSpace(ctx context.Context, client *clientv3.Client) (tiered.Finding, e
 	return f, silent
 }
 
-func checkLeases(ctx context.Context, client *clientv3.Client) (tiered.Finding, error) {
+func (c *conn) checkLeases(ctx context.Context) (tiered.Finding, error) {
 	f := tiered.Finding{Check: "lease", Severity: tiered.Healthy}
-	granted, err := client.Grant(ctx, 1)
+	granted, err := c.client.Grant(ctx, 1)
 	if err != nil {
 		return f, err
 	}
-	_, _ = client.Revoke(ctx, granted.ID) // Failing that, it expires.
+	_, _ = c.client.Revoke(ctx, granted.ID) // Failing that, it expires.
 	f.Detail = fmt.Sprintf("the shortest lease is %d s", granted.TTL)
 	if time.Duration(granted.TTL)*time.Second > session.DefaultLease {
 		f.Severity = tiered.Warning

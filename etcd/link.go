@@ -28,32 +28,28 @@ type link struct {
 	hangUp context.CancelFunc
 
 	mu sync.Mutex
-	// epoch is the last known revision of the guard. Every write is conditional on it,
-	// so touching the guard voids all writes that are still on their way.
+	// epoch is the last known revision of the guard. Every transaction is conditional on
+	// it, so touching the guard voids all that are still on their way.
 	epoch int64
 	// names has the nodes that places have or may have.
-	names   map[string]struct{}
+	names   map[string]nameState
 	watches map[string]*watch
 }
 
 func (c *conn) open(ctx context.Context, length time.Duration, events session.Events) (*link, session.Term, error) {
-	client, err := c.client(ctx)
-	if err != nil {
-		return nil, session.Term{}, err
-	}
 	sent := time.Now()
-	granted, err := client.Grant(ctx, int64(length/time.Second))
+	granted, err := c.client.Grant(ctx, int64(length/time.Second))
 	if err != nil {
 		return nil, session.Term{}, classify(err)
 	}
-	put, err := client.Put(ctx, c.guard(granted.ID), "", clientv3.WithLease(granted.ID))
+	put, err := c.client.Put(ctx, c.guard(granted.ID), "", clientv3.WithLease(granted.ID))
 	if err != nil {
-		_, _ = client.Revoke(ctx, granted.ID) // Failing that, it expires.
+		_, _ = c.client.Revoke(ctx, granted.ID) // Failing that, it expires.
 		return nil, session.Term{}, classify(err)
 	}
 	l := &link{
-		layout: c.layout, client: client, events: events, lease: granted.ID, epoch: put.Header.Revision,
-		names: map[string]struct{}{}, watches: map[string]*watch{},
+		layout: c.layout, client: c.client, events: events, lease: granted.ID, epoch: put.Header.Revision,
+		names: map[string]nameState{}, watches: map[string]*watch{},
 	}
 	// A member that is cut off from the leader then says so, and does not fall silent.
 	l.ctx, l.cancel = context.WithCancel(clientv3.WithRequireLeader(context.Background()))

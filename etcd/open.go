@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -18,7 +19,11 @@ import (
 	"github.com/tierlock/tierlock/tiered"
 )
 
-const scheme = "etcd"
+const (
+	scheme = "etcd"
+	// window is how many bytes a server may send ahead.
+	window = 4 << 20
+)
 
 // Open returns a tier for a URL of the form
 //
@@ -26,7 +31,7 @@ const scheme = "etcd"
 //	etcd+tls://…[?ca=FILE&cert=FILE&key=FILE]
 //
 // It reads the certificate files, and does not touch the network. Each pipeline makes a
-// client at its first call, and closes it.
+// client of its own, and closes it.
 func Open(url string, opts ...Option) (*Tier, error) {
 	cluster, err := clusterurl.Parse(url, scheme, 2379)
 	if err != nil {
@@ -36,26 +41,7 @@ func Open(url string, opts ...Option) (*Tier, error) {
 		opts = append([]Option{Prefix(cluster.Path + "/")}, opts...)
 	}
 	t := New(nil, opts...)
-	t.config = &clientv3.Config{
-		Endpoints: cluster.Hosts,
-		Username:  cluster.User,
-		Password:  cluster.Password,
-		TLS:       cluster.TLS,
-		Logger:    zap.NewNop(),
-		// Pings take a silent member out of the rotation. gRPC allows none more often.
-		DialKeepAliveTime:    10 * time.Second,
-		DialKeepAliveTimeout: 3 * time.Second,
-		DialTimeout:          5 * time.Second,
-		// The pipeline does the retrying, and should have the cause of a failure to report.
-		MaxUnaryRetries: 3,
-		DialOptions: []grpc.DialOption{
-			grpc.WithChainUnaryInterceptor(failFast),
-			grpc.WithConnectParams(grpc.ConnectParams{
-				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
-				MinConnectTimeout: 5 * time.Second,
-			}),
-		},
-	}
+	t.cluster = &cluster
 	return t, nil
 }
 
@@ -64,72 +50,50 @@ func Driver() tiered.Driver {
 	return clusterurl.Driver(scheme, func(name, url string) (*Tier, error) { return Open(url, Name(name)) })
 }
 
+// dial returns the user's client or a new one, and the function that is done with it. A
+// new client connects at its first call.
+func (t *Tier) dial() (client *clientv3.Client, done func() error, err error) {
+	if err := t.check(); err != nil {
+		return nil, nil, err
+	}
+	if t.cluster == nil {
+		return t.client, func() error { return nil }, nil
+	}
+	config := clientv3.Config{
+		Endpoints: t.cluster.Hosts,
+		TLS:       t.cluster.TLS,
+		Logger:    zap.NewNop(),
+		// Pings take a silent member out of the rotation. gRPC allows none more often.
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: 3 * time.Second,
+		// The pipeline does the retrying, and should have the cause of a failure to report.
+		MaxUnaryRetries: 3,
+		DialOptions: []grpc.DialOption{
+			grpc.WithChainUnaryInterceptor(failFast),
+			// Windows of a fixed size spare the ping with which gRPC measures the link after
+			// each answer.
+			grpc.WithInitialWindowSize(window),
+			grpc.WithInitialConnWindowSize(window),
+			grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+				MinConnectTimeout: 5 * time.Second,
+			}),
+		},
+	}
+	if t.cluster.User != "" {
+		l := &login{user: t.cluster.User, password: t.cluster.Password}
+		config.DialOptions = append(config.DialOptions, grpc.WithChainUnaryInterceptor(l.unary), grpc.WithChainStreamInterceptor(l.stream))
+	}
+	if client, err = clientv3.New(config); err != nil {
+		return nil, nil, err
+	}
+	return client, sync.OnceValue(client.Close), nil
+}
+
 // failFast has a call fail while no member can be reached. It would otherwise wait, and
 // end in a bare timeout.
 func failFast(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 	return invoke(ctx, method, req, reply, cc, append(opts, grpc.WaitForReady(false))...)
-}
-
-// A source yields the user's client, or makes one when it is first needed: clientv3.New
-// logs in.
-type source struct {
-	config *clientv3.Config // nil if the client is the user's
-	ctx    context.Context
-	cancel context.CancelFunc
-	// turn is a mutex that a context can stop waiting for. It guards client.
-	turn   chan struct{}
-	client *clientv3.Client
-}
-
-func newSource(client *clientv3.Client, config *clientv3.Config) *source {
-	s := &source{config: config, client: client, turn: make(chan struct{}, 1)}
-	s.ctx, s.cancel = context.WithCancel(context.Background())
-	return s
-}
-
-func (s *source) get(ctx context.Context) (*clientv3.Client, error) {
-	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if s.ctx.Err() != nil {
-		return nil, tiered.ErrClosed
-	}
-	if s.client != nil {
-		return s.client, nil
-	}
-	// The client lives as long as the source, but ctx may cut its log-in short.
-	life, abort := context.WithCancel(s.ctx)
-	stop := context.AfterFunc(ctx, abort)
-	config := *s.config
-	config.Context = life
-	client, err := clientv3.New(config)
-	if !stop() {
-		if err == nil {
-			_ = client.Close() // It was cancelled, and says so.
-		}
-		return nil, ctx.Err()
-	}
-	if err != nil {
-		abort()
-		return nil, classify(err)
-	}
-	s.client = client
-	return client, nil
-}
-
-func (s *source) close() error {
-	s.cancel()
-	s.turn <- struct{}{}
-	defer func() { <-s.turn }()
-	client := s.client
-	s.client = nil
-	if s.config == nil || client == nil {
-		return nil
-	}
-	return client.Close()
 }
 
 // classify tells the errors that end a session, and those that no retry cures, from the

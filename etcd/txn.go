@@ -15,6 +15,14 @@ import (
 //	if the guard is as last seen:  step, step, …  [read the offset]  [touch the guard]
 //	else:                          read the guard
 func (l *link) Apply(ctx context.Context, steps []*session.Step) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.ctx, cancel)()
+	if s := steps[0]; len(steps) == 1 && s.Final && !s.Doubt {
+		l.deleteAlone(ctx, s)
+		return
+	}
+
 	ops := make([]clientv3.Op, 0, len(steps)+2)
 	var doubt, reads bool
 	for _, s := range steps {
@@ -48,6 +56,20 @@ func (l *link) Apply(ctx context.Context, steps []*session.Step) {
 	}
 }
 
+// deleteAlone spares the server a transaction. No guard can stop this request, so if it
+// goes unanswered, the node's name is never used again.
+func (l *link) deleteAlone(ctx context.Context, s *session.Step) {
+	resp, err := l.client.Delete(ctx, s.Node.Name)
+	if s.Err = classify(err); err != nil {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.names[s.Node.Name] = spoiled
+		return
+	}
+	s.Done = resp.Deleted > 0
+	l.free(s)
+}
+
 // commit runs ops under the guard. With touch, no write that was sent before can be
 // applied afterwards.
 func (l *link) commit(ctx context.Context, ops []clientv3.Op, touch bool) (*clientv3.TxnResponse, error) {
@@ -55,9 +77,6 @@ func (l *link) commit(ctx context.Context, ops []clientv3.Op, touch bool) (*clie
 	if touch {
 		ops = append(ops, clientv3.OpPut(guard, "", clientv3.WithLease(l.lease)))
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(l.ctx, cancel)()
 	for {
 		resp, err := l.client.Txn(ctx).
 			If(clientv3.Compare(clientv3.ModRevision(guard), "=", l.seenEpoch(0))).
@@ -160,23 +179,34 @@ func (l *link) answer(s *session.Step, resp *pb.ResponseOp) {
 	}
 }
 
+// A nameState says whether a new node may have a name.
+type nameState uint8
+
+const (
+	vacant nameState = iota
+	reserved
+	spoiled
+)
+
 // reserve returns the first name in a queue that no place of this session has.
 func (l *link) reserve(lock string) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for n := 0; ; n++ {
 		name := l.node(lock, l.lease, n)
-		if _, taken := l.names[name]; !taken {
-			l.names[name] = struct{}{}
+		if l.names[name] == vacant {
+			l.names[name] = reserved
 			return name
 		}
 	}
 }
 
-// free gives up the name of a node that is gone, and that no write on its way can touch.
+// free gives up the name of a node that is gone, and that no guarded write can touch.
 func (l *link) free(s *session.Step) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.names, s.Node.Name)
+	if l.names[s.Node.Name] != spoiled {
+		delete(l.names, s.Node.Name)
+	}
 	s.Node = session.Node{}
 }

@@ -2,9 +2,9 @@ package etcd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -29,22 +29,27 @@ var (
 // A Value is a T, kept as up to 512 KiB of JSON in one etcd key. It suits shared
 // configuration. It is safe for concurrent use.
 type Value[T any] struct {
-	value  versioned.Value[T]
-	source *source
+	value versioned.Value[T]
+	cell  *cell
+	done  func() error
 }
 
 // NewValue returns the value in key, on the tier's cluster. The key must lie outside the
 // tier's prefix, and also names the lock in p, whose tiers need not include this one.
 // NewValue does no I/O.
 func NewValue[T any](t *Tier, p *tiered.Pipeline, key string) (*Value[T], error) {
-	if err := errors.Join(t.check(), versioned.Check(p, key)); err != nil {
+	if err := versioned.Check(p, key); err != nil {
 		return nil, fmt.Errorf("etcd: %w", err)
 	}
-	if strings.HasPrefix(key, t.prefix) {
+	if t != nil && strings.HasPrefix(key, t.prefix) {
 		return nil, fmt.Errorf("etcd: %w: %q lies under the prefix of the locks", tiered.ErrInvalidKey, key)
 	}
-	c := cell{source: newSource(t.client, t.config), key: key}
-	return &Value[T]{value: versioned.New[T](p, key, c), source: c.source}, nil
+	client, done, err := t.dial()
+	if err != nil {
+		return nil, fmt.Errorf("etcd: %w", err)
+	}
+	c := &cell{client: client, key: key}
+	return &Value[T]{value: versioned.New[T](p, key, c), cell: c, done: done}, nil
 }
 
 // Get returns the value, and its version, which counts the writes. It takes no lock.
@@ -63,21 +68,24 @@ func (v *Value[T]) Update(ctx context.Context, fn func(*T) error) error {
 
 // Close ends the use of the value, and closes the client that it made for a tier from
 // [Open].
-func (v *Value[T]) Close() error { return v.source.close() }
+func (v *Value[T]) Close() error {
+	v.cell.closed.Store(true)
+	return v.done()
+}
 
 // A cell is a [versioned.Cell] whose stamp is the key's last revision. Unlike its
 // version, that does not start over when the key is deleted and made again.
 type cell struct {
-	source *source
+	client *clientv3.Client
 	key    string
+	closed atomic.Bool
 }
 
-func (c cell) Load(ctx context.Context) (versioned.State, error) {
-	client, err := c.source.get(ctx)
-	if err != nil {
-		return versioned.State{}, err
+func (c *cell) Load(ctx context.Context) (versioned.State, error) {
+	if c.closed.Load() {
+		return versioned.State{}, tiered.ErrClosed
 	}
-	resp, err := client.Get(ctx, c.key)
+	resp, err := c.client.Get(ctx, c.key)
 	if err != nil || len(resp.Kvs) == 0 {
 		return versioned.State{}, classify(err)
 	}
@@ -85,12 +93,11 @@ func (c cell) Load(ctx context.Context) (versioned.State, error) {
 	return versioned.State{Data: kv.Value, Version: kv.Version, Stamp: kv.ModRevision}, nil
 }
 
-func (c cell) Swap(ctx context.Context, old versioned.State, data []byte) error {
-	client, err := c.source.get(ctx)
-	if err != nil {
-		return versioned.Unwritten(err)
+func (c *cell) Swap(ctx context.Context, old versioned.State, data []byte) error {
+	if c.closed.Load() {
+		return versioned.Unwritten(tiered.ErrClosed)
 	}
-	resp, err := client.Txn(ctx).
+	resp, err := c.client.Txn(ctx).
 		If(clientv3.Compare(clientv3.ModRevision(c.key), "=", old.Stamp)).
 		Then(clientv3.OpPut(c.key, string(data))).
 		Commit()

@@ -35,30 +35,39 @@ type Cluster struct {
 
 // Parse reads a URL of the given scheme, and the certificate files that it names.
 func Parse(raw, scheme string, defaultPort int) (Cluster, error) {
-	given, rest, _ := strings.Cut(raw, "://")
+	given, rest, _ := strings.Cut(strings.TrimSpace(raw), "://")
 	given, secure := strings.CutSuffix(strings.ToLower(given), tlsSuffix)
 	if given != scheme {
 		return Cluster{}, fmt.Errorf("the URL must start with %s:// or %[1]s%s://", scheme, tlsSuffix)
 	}
-	// net/url knows no lists of hosts, so it gets the URL without them.
-	end := strings.IndexAny(rest+"/", "/?#")
-	start := strings.LastIndex(rest[:end], "@") + 1
-	u, err := url.Parse("//" + rest[:start] + "host" + rest[end:])
-	if err != nil || u.Fragment != "" || strings.Contains(rest[end:], "@") {
-		return Cluster{}, errors.New("the URL is malformed; percent-encode special characters in the user, password and path")
+	u, hosts, err := Split(rest)
+	if err != nil {
+		return Cluster{}, err
 	}
 	c := Cluster{User: u.User.Username(), Path: strings.TrimRight(u.Path, "/")}
 	c.Password, _ = u.User.Password()
 	if (c.User == "") != (c.Password == "") {
 		return Cluster{}, errors.New("the URL must have both a user and a password, or neither")
 	}
-	if c.Hosts, err = Hosts(strings.Split(rest[start:end], ","), defaultPort); err != nil {
+	if c.Hosts, err = Hosts(hosts, defaultPort); err != nil {
 		return Cluster{}, err
 	}
 	if c.TLS, err = parseTLS(u.RawQuery, secure); err != nil {
 		return Cluster{}, err
 	}
 	return c, nil
+}
+
+// Split reads what follows a URL's "://". net/url knows no lists of hosts, so these come
+// apart from the URL, and unchecked.
+func Split(rest string) (*url.URL, []string, error) {
+	end := strings.IndexAny(rest+"/", "/?#")
+	start := strings.LastIndex(rest[:end], "@") + 1
+	u, err := url.Parse("//" + rest[:start] + "host" + rest[end:])
+	if err != nil || u.Fragment != "" || strings.Contains(rest[end:], "@") {
+		return nil, nil, errors.New("the URL is malformed; percent-encode special characters in the user, password and path")
+	}
+	return u, strings.Split(rest[start:end], ","), nil
 }
 
 // Driver returns the driver for a scheme and its TLS variant.
@@ -111,6 +120,11 @@ func parseTLS(rawQuery string, secure bool) (*tls.Config, error) {
 	if !secure {
 		return nil, nil //nolint:nilnil // No configuration means plain text, as in net/http.
 	}
+	return TLS(query)
+}
+
+// TLS reads the certificate files that the parameters ca, cert and key name.
+func TLS(query url.Values) (*tls.Config, error) {
 	config := &tls.Config{MinVersion: tls.VersionTLS12}
 	if query.Has("ca") {
 		pem, err := os.ReadFile(query.Get("ca"))

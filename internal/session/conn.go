@@ -29,6 +29,9 @@ type Config[L Link] struct {
 	Open func(ctx context.Context, length time.Duration, events Events) (L, Term, error)
 	// Traits must set MaxBatch, which also bounds the steps of one Apply.
 	Traits tiered.Traits
+	// Prompt says that Apply returns when its context ends, so that Exec need not call it
+	// on another goroutine.
+	Prompt bool
 	// Budget, unless zero, bounds the bytes in the paths of one session's nodes. Each
 	// has Overhead bytes beside its lock and owner. A full session gets a successor.
 	Budget, Overhead int
@@ -140,6 +143,13 @@ func (c *Conn[L]) dispatch(ctx context.Context, tasks []*task[L]) error {
 	done := make(chan struct{}, len(batches))
 	for s, batch := range batches {
 		s.users++
+		if c.config.Prompt && len(batches) == 1 {
+			c.workers.Add(1)
+			defer c.workers.Done()
+			c.mu.Unlock()
+			s.run(ctx, batch)
+			return nil
+		}
 		c.workers.Go(func() {
 			s.run(ctx, batch)
 			done <- struct{}{}

@@ -77,6 +77,8 @@ type Step struct {
 	// Shy, with Enter, says that the node is wanted only if the queue is empty. A Link
 	// that then creates none leaves Node empty.
 	Shy bool
+	// Final, with Leave, says that the owner will never Enter again.
+	Final bool
 	// Value is the argument of Lift and Mark.
 	Value int64
 

@@ -216,6 +216,7 @@ func (t *task[L]) enter() {
 func (t *task[L]) leave() {
 	t.place.forsake()
 	t.next(Leave, t.place.node)
+	t.step.Final = t.op.Kind == tiered.Release && !t.sweep
 }
 
 // withdraw deletes the node, and then answers with result.

@@ -100,9 +100,9 @@ func zooKeeperClassPath() (string, error) {
 		}
 		return filepath.Abs(filepath.Join(dir, "*"))
 	}
-	// Debian's jar names its dependencies in its manifest, except for a logger.
+	// Debian's jar names its dependencies in its manifest, except for a logger and what TLS needs.
 	if dir := "/usr/share/java"; hasJars(dir) {
-		return dir + "/zookeeper.jar:" + dir + "/slf4j-simple.jar", nil
+		return fmt.Sprintf("%s/zookeeper.jar:%[1]s/slf4j-simple.jar:%[1]s/netty-codec.jar", dir), nil
 	}
 	if dir := "/opt/homebrew/opt/zookeeper/libexec"; hasJars(dir) {
 		return dir + "/*", nil
