@@ -1,0 +1,195 @@
+package dbversion
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// lanes is how many flights run side by side while none is slow. Calls that arrive
+	// meanwhile make the next group, so the fewer, the more each commit is worth.
+	lanes = 1
+	// A flight gives up its lane after slowAfter, so that it holds up only its own rows.
+	slowAfter = 25 * time.Millisecond
+	// After stuckAfter, no other row is kept free for a call that waits for the flight.
+	stuckAfter = 250 * time.Millisecond
+	// maxWaiters is how many slow flights there may be before the next ones do not wait
+	// for row locks, and maxFlights how many before there is no next one.
+	maxWaiters, maxFlights = 4, 8
+	// maxPassedOver is how often later calls may take a row from under an earlier one.
+	maxPassedOver = 2
+	// pollPause is how long a call that may not wait for a row lock pauses instead.
+	pollPause = 50 * time.Millisecond
+)
+
+// A queue decides which calls of Apply go together. No timer waits for a group to fill,
+// and it has goroutines only while it has calls.
+//
+// It keeps flights off each other's rows only to spare them conflicts. That the data is
+// right is up to each unit.
+type queue struct {
+	database *database
+
+	mu    sync.Mutex
+	ready []*call // in order of arrival
+	busy  map[string]*flight
+	// Each flight, from launch to landing, counts as running or as slow.
+	running, slow int
+}
+
+func (q *queue) push(c *call) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.ready = append(q.ready, c)
+	q.launch()
+}
+
+// pushAfter queues a call again, unless it ends first.
+func (q *queue) pushAfter(pause time.Duration, c *call) {
+	if c.join(nil) {
+		time.AfterFunc(pause, func() { q.push(c) })
+	}
+}
+
+// launch starts a flight if there is a call and a lane for one. The mutex is held.
+func (q *queue) launch() {
+	if len(q.ready) == 0 || q.running >= lanes || q.running+q.slow >= maxFlights {
+		return
+	}
+	q.running++
+	go func() {
+		// Callers that were woken together, by a grant or a commit, are a step behind.
+		runtime.Gosched()
+		if f := q.board(); f != nil {
+			f.run()
+		}
+	}()
+}
+
+// board returns a flight with the ready calls whose rows are in no other flight, or nil.
+func (q *queue) board() *flight {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	f := &flight{queue: q, mayWait: q.mayWait()}
+	calls := make([]*call, 0, min(len(q.ready), 1024))
+	seen, limit := 0, len(q.ready)
+	for _, c := range q.ready {
+		if len(calls) >= min(limit, c.settings.MaxGroup) {
+			break
+		}
+		if ahead := q.ahead(c); ahead == nil {
+			calls, limit = append(calls, c), min(limit, c.settings.MaxGroup)
+		} else if c.passedOver >= maxPassedOver && len(c.targets) > 1 && !ahead.stuck {
+			break // or its rows might never be free all at once
+		} else {
+			c.passedOver++
+			ahead.behind = append(ahead.behind, c)
+		}
+		seen++
+	}
+	clear(q.ready[:seen])
+	q.ready = q.ready[seen:]
+	if len(calls) == 0 {
+		q.running--
+		return nil
+	}
+
+	for _, c := range calls {
+		for i := range c.targets {
+			q.occupy(f, c.targets[i].key)
+		}
+	}
+	f.groups = [][]*call{calls}
+	f.timer = time.AfterFunc(slowAfter, func() { q.age(f) })
+	q.launch()
+	return f
+}
+
+// ahead returns a flight that has one of c's rows, or nil.
+func (q *queue) ahead(c *call) *flight {
+	for i := range c.targets {
+		if f := q.busy[c.targets[i].key]; f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+func (q *queue) occupy(f *flight, key string) {
+	if q.busy == nil {
+		q.busy = make(map[string]*flight)
+	}
+	if q.busy[key] != f {
+		q.busy[key], f.keys = f, append(f.keys, key)
+	}
+}
+
+// mayWait reports whether one more flight may block on a row lock, and with it a
+// connection. At least half of the pool is kept for other rows.
+func (q *queue) mayWait() bool {
+	if q.slow == 0 {
+		return true
+	}
+	size := q.database.pool.Stats().MaxOpenConnections
+	return q.slow < maxWaiters && (size == 0 || q.slow < size/2)
+}
+
+// age moves a flight from running to slow, or from slow to stuck.
+func (q *queue) age(f *flight) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch {
+	case f.landed:
+	case f.slow:
+		f.stuck = true
+	default:
+		f.slow = true
+		q.running--
+		q.slow++
+		f.timer.Reset(stuckAfter - slowAfter)
+	}
+	q.launch()
+}
+
+// await takes over calls that found a row locked in the database. They wait for it on
+// a flight that occupies that row alone, so that their other rows stay in use.
+func (q *queue) await(row *target, calls []*call) {
+	q.mu.Lock()
+	waits := q.mayWait()
+	if waits {
+		f := &flight{queue: q, groups: [][]*call{calls}, awaited: row, mayWait: true, slow: true, stuck: true}
+		q.slow++
+		q.occupy(f, row.key)
+		go f.run()
+	}
+	q.mu.Unlock()
+	if !waits {
+		for _, c := range calls {
+			q.pushAfter(pollPause, c)
+		}
+	}
+}
+
+// land ends a flight.
+func (q *queue) land(f *flight) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	f.landed = true
+	if f.timer != nil {
+		f.timer.Stop()
+	}
+	if f.slow {
+		q.slow--
+	} else {
+		q.running--
+	}
+	for _, key := range f.keys {
+		if q.busy[key] == f {
+			delete(q.busy, key)
+		}
+	}
+	q.ready = slices.Insert(q.ready, 0, f.behind...)
+	q.launch()
+}

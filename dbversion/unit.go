@@ -1,0 +1,309 @@
+package dbversion
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/tierlock/tierlock/tiered"
+)
+
+// A unit is one transaction, for one call or many. It reads all their rows, runs their
+// functions one after another in memory, and writes the sum of the changes.
+type unit struct {
+	calls  []*call
+	steps  []step // one for each call
+	sheets []*sheet
+	size   int // rows in all
+	// mayWait lets statements wait for row locks. Otherwise a locked row is errHeld.
+	mayWait bool
+
+	tx     transaction // nil until begin succeeds
+	closed bool
+	id     int64
+	now    time.Time
+	// applied says that a function has succeeded, so there is something to commit.
+	applied bool
+
+	// records has the stored ones, and those of the calls so far.
+	records map[recordID]*record
+	// witness is the first call that stores a record.
+	witness *call
+	// These are yet to be written.
+	unsaved []*record
+	batches []batch
+}
+
+// A step is a call's part in a unit. Its outcome counts only if the unit succeeds.
+type step struct {
+	call *call
+	rows []*row // one for each target
+	w    Writes
+	ran  bool // the function was called
+	outcome
+}
+
+// A sheet is the rows of one table in a unit.
+type sheet struct {
+	*table
+	rows  []*row
+	byKey map[string]*row
+}
+
+// A row is the unit's view of one row, which exists if its state is valid.
+type row struct {
+	sheet   *sheet
+	id      ID
+	key     string
+	rowlock bool
+
+	// stored is the row as the transaction has it, and state as the calls so far have
+	// left it. They are one value unless the row is dirty.
+	stored, state reflect.Value
+	// spelling is set if the database knows the row by another id.
+	spelling *target
+
+	dirty bool
+	// deleted says that a call has soft-deleted the row.
+	deleted bool
+	// seen says that a refusal depends on the row's state.
+	seen bool
+	// locked says that the transaction has the row's lock, and stored is up to date.
+	locked bool
+	// created says that stored is what was inserted, without the database's defaults.
+	created bool
+	// compared is the columns that must not have changed since the row was read.
+	compared []*column
+	// asked marks the rows of the read in progress.
+	asked bool
+	// These are the reasons for errStale and errHeld.
+	stale, held bool
+
+	// lent is the copy that the running function has, and before what it was given.
+	lent, before reflect.Value
+}
+
+func newUnit(calls []*call, mayWait bool) *unit {
+	u := &unit{calls: calls, steps: make([]step, len(calls)), mayWait: mayWait, id: rand.Int64()}
+	targets := 0
+	for _, c := range calls {
+		targets += len(c.targets)
+	}
+	rows := make([]*row, 0, targets)
+	for i, c := range calls {
+		for j := range c.targets {
+			t := &c.targets[j]
+			r := u.row(t)
+			// With no lock service to keep processes apart, they take turns at the row's lock.
+			r.rowlock = r.rowlock || t.rowlock || c.degraded && c.conflicts > 0
+			rows = append(rows, r)
+		}
+		u.steps[i].call, u.steps[i].rows = c, rows[len(rows)-len(c.targets):]
+	}
+	return u
+}
+
+// row returns the row of a target, which it adds if need be.
+func (u *unit) row(t *target) *row {
+	i := slices.IndexFunc(u.sheets, func(s *sheet) bool { return s.is(t.table) })
+	if i < 0 {
+		i, u.sheets = len(u.sheets), append(u.sheets, &sheet{table: t.table, byKey: make(map[string]*row)})
+	}
+	s := u.sheets[i]
+	r := s.byKey[t.key]
+	if r == nil {
+		r = &row{sheet: s, id: t.id, key: t.key}
+		s.byKey[t.key], s.rows = r, append(s.rows, r)
+		u.size++
+	}
+	return r
+}
+
+func (u *unit) lead() *table { return u.calls[0].lead() }
+
+func (u *unit) begin(ctx context.Context) (err error) {
+	u.tx, err = u.lead().store.begin(ctx, u.lead())
+	return err
+}
+
+func (u *unit) close() {
+	if !u.closed {
+		u.closed = true
+		u.tx.close()
+	}
+}
+
+// run gives a step its outcome on the caller's own goroutine. An error is the unit's.
+func (u *unit) run(s *step) error {
+	if err := u.refresh(s); err != nil {
+		return err
+	}
+	u.evaluate(s)
+	return u.runHooks(s)
+}
+
+// runShared is run for a call whose caller waits on another goroutine, and may leave
+// at any time. No statement runs while the caller is kept from leaving.
+func (u *unit) runShared(s *step) error {
+	if err := u.refresh(s); err != nil {
+		return err
+	}
+	u.evaluateShared(s)
+	return u.runHooks(s)
+}
+
+func (u *unit) evaluateShared(s *step) {
+	s.call.mu.Lock()
+	defer s.call.mu.Unlock()
+	defer func() {
+		if v := recover(); v != nil {
+			s.outcome = outcome{crash: newCrash(v)}
+			s.observe()
+		}
+	}()
+	if s.call.alive() {
+		u.evaluate(s)
+	}
+}
+
+// evaluate sets the step's outcome. If that is a success, the unit's state moves on.
+func (u *unit) evaluate(s *step) {
+	c := s.call
+	if c.options.once != nil {
+		if first := u.records[c.recordID()]; first != nil {
+			s.outcome = c.repeat(first)
+			return
+		}
+	}
+	defer func() {
+		for _, r := range s.rows {
+			r.lent, r.before = reflect.Value{}, reflect.Value{}
+		}
+	}()
+	if s.err = s.lend(); s.err != nil {
+		return
+	}
+	for _, t := range c.takes {
+		if s.err = t.apply(c); s.err != nil {
+			s.observe()
+			return
+		}
+	}
+	s.ran = true
+	if s.err = c.fn(&s.w); s.err != nil {
+		s.observe()
+		return
+	}
+	if err := u.accept(s); err != nil {
+		s.err = failure(c.key(), tiered.ErrInvalidOption, err)
+	}
+}
+
+// repeat returns the outcome of a call whose id has the given record.
+func (c *call) repeat(first *record) outcome {
+	if first.digest != c.options.once.digest {
+		return outcome{err: failure(c.key(), ErrIDReused, nil)}
+	}
+	return outcome{repeats: first}
+}
+
+// lend puts private copies of the rows where the function finds them.
+func (s *step) lend() error {
+	for i, r := range s.rows {
+		t := &s.call.targets[i]
+		switch {
+		case r.spelling != nil:
+			return &amendment{key: t.key, spelling: r.spelling}
+		case r.deleted, !r.state.IsValid() && !t.create && !r.lent.IsValid():
+			return failure(t.key, ErrNotFound, nil)
+		}
+		if !r.lent.IsValid() {
+			if r.before = r.state; !r.state.IsValid() {
+				r.before = r.sheet.blank(r.id)
+			}
+			r.lent = r.sheet.clone(r.before)
+		}
+		*t.slot = slot{value: r.lent, isNew: !r.state.IsValid()}
+	}
+	return nil
+}
+
+// observe notes that the step has refused because of what it saw. One row's state was
+// true when it was read, or is checked because an earlier step wrote it. Several rows
+// must be shown to have had their states all at one time.
+func (s *step) observe() {
+	if _, again := s.err.(*amendment); len(s.rows) > 1 && !again { //nolint:errorlint // It is never wrapped.
+		for _, r := range s.rows {
+			r.seen = r.stored.IsValid()
+		}
+	}
+}
+
+// accept takes over what the function has done. It changes nothing if it fails.
+func (u *unit) accept(s *step) error {
+	c := s.call
+	if err := s.w.detach(c.lead()); err != nil {
+		return err
+	}
+	var rec *record
+	if o := c.options.once; o != nil {
+		result, err := encode(o.result)
+		if err != nil {
+			return fmt.Errorf("the result for Once: %w", err)
+		}
+		rec = &record{recordID: c.recordID(), digest: o.digest, result: result, unit: u.id}
+	}
+	for _, r := range s.rows {
+		// Advancing a row that is named twice comes to the same.
+		if err := r.sheet.advance(r.before, r.lent, u.now); err != nil {
+			return err
+		}
+	}
+
+	for _, r := range s.rows {
+		r.adopt()
+	}
+	u.batches = appendBatches(u.batches, c.lead(), s.w.inserts)
+	if rec != nil {
+		u.records[rec.recordID], u.unsaved = rec, append(u.unsaved, rec)
+		if u.witness == nil {
+			u.witness = c
+		}
+	}
+	u.applied, s.writes = true, &s.w
+	return nil
+}
+
+// adopt makes the function's copy the row's state. The copy stays the caller's.
+func (r *row) adopt() {
+	if c := r.sheet.deleted; c != nil && !c.same(r.before, r.lent) {
+		r.deleted = !c.in(r.lent).IsZero()
+	}
+	if r.dirty {
+		r.sheet.assign(r.state, r.lent)
+	} else {
+		r.state, r.dirty = r.sheet.clone(r.lent), true
+	}
+}
+
+// runHooks writes at once what a step has done to a model with update hooks, so that they
+// see every call and the next call sees what they did.
+func (u *unit) runHooks(s *step) error {
+	if s.writes == nil || !slices.ContainsFunc(s.rows, func(r *row) bool { return r.sheet.hooked() }) {
+		return nil
+	}
+	if err := u.flush(); err != nil {
+		return err
+	}
+	s.call.mu.Lock()
+	defer s.call.mu.Unlock()
+	if !s.call.ended {
+		for i, r := range s.rows {
+			r.sheet.assign(s.call.targets[i].slot.value, r.state)
+		}
+	}
+	return nil
+}
