@@ -79,8 +79,29 @@ func (l *lane) work() {
 			return
 		}
 		clear(holds)
-		// The callers who were just answered have their next ops ready in a moment.
+		l.gather(len(holds))
+	}
+}
+
+// gather lets the callers who were just answered run, since their next ops are ready in a
+// moment and would otherwise just miss the batch. It stops as soon as no more come.
+func (l *lane) gather(answered int) {
+	const maxYields = 8
+	backlog := func() int {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return len(l.ready)
+	}
+	if answered == 1 {
+		return
+	}
+	for i, last := 0, -1; i < maxYields; i++ {
 		runtime.Gosched()
+		n := backlog()
+		if n == last || n >= l.link.traits.MaxBatch {
+			return
+		}
+		last = n
 	}
 }
 
