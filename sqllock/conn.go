@@ -36,7 +36,7 @@ type conn struct {
 func newConn(t *Tier, db database, hints tiered.Hints) *conn {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &conn{
-		table: table{db.pool, dialects[db.dialect]}, db: db, prefix: t.prefix, hints: hints,
+		table: newTable(ctx, db), db: db, prefix: t.prefix, hints: hints,
 		stop: stop, started: make(chan struct{}),
 		waiting: map[string]struct{}{}, shortcuts: map[string]shortcut{},
 	}
@@ -205,7 +205,7 @@ func (c *conn) conclude(b batch, i int, name string, v view) {
 		return
 	}
 	// A renewal keeps none, because the release may have overtaken it.
-	if v.find(op.Owner) != nil && op.Kind != tiered.Renew {
+	if v.find(op.Owner) != nil && op.Kind != tiered.Renew && len(v.journal) >= shortJournal {
 		c.keepShortcut(name, v.shortcut())
 	}
 	for _, holder := range v.holders() {

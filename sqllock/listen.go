@@ -80,7 +80,7 @@ func (l *listener) listen(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close(ctx) //nolint:errcheck // It is broken, or no longer needed.
+	defer conn.Close(ctx)
 
 	err = patiently(ctx, func(ctx context.Context) error {
 		if err := conn.Exec(ctx, "LISTEN "+channel).Close(); err != nil {

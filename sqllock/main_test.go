@@ -2,7 +2,6 @@ package sqllock
 
 import (
 	"context"
-	"database/sql"
 	"log/slog"
 	"net/url"
 	"path/filepath"
@@ -122,13 +121,6 @@ func (s site) gorm() *gorm.DB {
 	require.NoError(s.t, err)
 	s.t.Cleanup(func() { require.NoError(s.t, dburl.Close(db)) })
 	return db
-}
-
-func (s site) pool() *sql.DB {
-	s.t.Helper()
-	pool, err := sqldb.Pool(s.gorm())
-	require.NoError(s.t, err)
-	return pool
 }
 
 func (s site) exec(statement string, args ...any) {

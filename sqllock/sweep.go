@@ -22,13 +22,16 @@ const (
 	// sweeperName is the lock that elects the sweeper. No key is empty.
 	sweeperName = ""
 
+	// shortJournal is the length below which a journal costs less to carry than a
+	// shortcut does to send.
+	shortJournal = 256
 	// longJournal is the length from which a journal may be worth a write that
 	// does nothing but shorten it.
 	longJournal = 2048
 )
 
 func writeOf(name string, r record, s shortcut) write {
-	return write{name: name, line: string(r.appendUntimed(make([]byte, 0, 128))), shortcut: s}
+	return write{name: name, line: string(r.appendUntimed(make([]byte, 0, 160))), shortcut: s}
 }
 
 func (v view) shortcut() shortcut { return shortcut{seen: v.journal, folded: v.fold()} }

@@ -20,6 +20,30 @@ const maxRows = 256
 type table struct {
 	pool *sql.DB
 	*dialect
+	// upsertOne and readOne serve a batch of one op.
+	upsertOne, readOne runner
+}
+
+// A runner sends a statement: a pool does, and so does a [prepared].
+type runner interface {
+	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+}
+
+// newTable returns a table that keeps statements on the server until life ends.
+func newTable(life context.Context, db database) table {
+	t := table{pool: db.pool, dialect: dialects[db.dialect], upsertOne: db.pool, readOne: db.pool}
+	if db.dialect != sqldb.Postgres { // pgx prepares by itself, unless told that a pooler forbids it.
+		t.upsertOne, t.readOne = &prepared{pool: db.pool, life: life}, &prepared{pool: db.pool, life: life}
+	}
+	return t
+}
+
+// via returns one if a statement is about one row, and otherwise the pool.
+func (t table) via(one runner, rows int) runner {
+	if rows == 1 {
+		return one
+	}
+	return t.pool
 }
 
 // A row is a journal, and the database's time when it was read.
@@ -49,7 +73,7 @@ func (t table) append(ctx context.Context, writes []write) (map[string]row, erro
 	// All statements lock rows in the same order.
 	slices.SortFunc(writes, func(a, b write) int { return strings.Compare(a.name, b.name) })
 	statement, args := t.upsert(writes)
-	rows, err := t.query(ctx, statement, args...)
+	rows, err := query(ctx, t.via(t.upsertOne, len(writes)), statement, args...)
 	if err != nil || len(rows) > 0 {
 		return byName(rows), err
 	}
@@ -63,7 +87,7 @@ func (t table) append(ctx context.Context, writes []write) (map[string]row, erro
 // read returns those of the named rows that exist.
 func (t table) read(ctx context.Context, names []string) (map[string]row, error) {
 	named, args := t.named(names)
-	rows, err := t.query(ctx, t.selectWhere(named), args...)
+	rows, err := query(ctx, t.via(t.readOne, len(names)), t.selectWhere(named), args...)
 	return byName(rows), err
 }
 
@@ -73,7 +97,7 @@ func (t table) scan(ctx context.Context, prefix string, before micros) iter.Seq2
 	statement := fmt.Sprintf("%s ORDER BY name LIMIT %d", t.selectWhere(t.from), maxRows)
 	return func(yield func([]row, error) bool) {
 		for from := prefix; ; {
-			page, err := t.query(ctx, statement, []byte(from), before)
+			page, err := query(ctx, t.pool, statement, []byte(from), before)
 			page = slices.DeleteFunc(page, func(r row) bool { return !strings.HasPrefix(r.name, prefix) })
 			if !yield(page, err) || len(page) < maxRows {
 				return
@@ -98,17 +122,17 @@ func (t table) selectWhere(condition string) string {
 
 // query repeats a statement that the database has undone to end a deadlock. It
 // returns rows only after the last: a write's rows are sent before it commits.
-func (t table) query(ctx context.Context, statement string, args ...any) ([]row, error) {
+func query(ctx context.Context, via runner, statement string, args ...any) ([]row, error) {
 	var all []row
 	err := sqldb.Retry(ctx, func() error {
 		all = all[:0]
-		rows, err := t.pool.QueryContext(ctx, statement, args...)
+		rows, err := via.QueryContext(ctx, statement, args...)
 		if err != nil {
 			return err
 		}
 		defer rows.Close()
+		var r row
 		for rows.Next() {
-			var r row
 			if err := rows.Scan(&r.name, &r.journal, &r.now); err != nil {
 				return err
 			}
@@ -133,7 +157,7 @@ func byName(rows []row) map[string]row {
 // Errors that repeating a statement cannot mend.
 var (
 	errNoTable    = errors.New("the table tierlock_locks does not exist; create it with sqllock.Migrate or `tierlock migrate`")
-	errDenied     = errors.New("the database denied access; check the user, password, database name and privileges")
+	errDenied     = errors.New("no access to the database; check the user, password, database name, privileges and TLS")
 	errAutocommit = errors.New("autocommit is off, so a grant would never be committed; add autocommit=1 to the DSN")
 )
 

@@ -2,6 +2,8 @@ package sqldb
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"database/sql"
 	"database/sql/driver"
 	"errors"
@@ -33,8 +35,8 @@ const (
 	LockTimeout
 	// MissingTable means that a table does not exist.
 	MissingTable
-	// Denied is a wrong user name or password, a missing privilege, or a database
-	// that does not exist. Trying again cannot help.
+	// Denied is a wrong user name or password, a missing privilege, a database that
+	// does not exist, or a disagreement about TLS. Trying again cannot help.
 	Denied
 	// Connection means that the server could not be reached, is full, is shutting
 	// down or hung up. A statement or COMMIT that was sent may have taken effect.
@@ -62,7 +64,20 @@ func Classify(err error) Class {
 	if _, ok := errors.AsType[net.Error](err); ok {
 		return Connection
 	}
+	// This comes last, because PostgreSQL's clients may try TLS and go on without.
+	if err != nil && distrusted(err) {
+		return Denied
+	}
 	return Other
+}
+
+// distrusted reports whether the server had no TLS, or a certificate that failed.
+func distrusted(err error) bool {
+	_, failed := errors.AsType[*tls.CertificateVerificationError](err)
+	_, unknown := errors.AsType[x509.UnknownAuthorityError](err) // from pgx's own check for verify-ca
+	text := err.Error()
+	return failed || unknown ||
+		strings.Contains(text, "server does not support TLS") || strings.Contains(text, "server refused TLS connection")
 }
 
 // classifyTree returns the class of the first driver error in err's tree.
@@ -118,7 +133,7 @@ func mysqlClass(number uint64) Class {
 		return LockTimeout
 	case 1146: // NO_SUCH_TABLE
 		return MissingTable
-	case 1044, 1045, 1046, 1049, 1130, 1142, 1143, 1698: // the ACCESS_DENIED family, NO_DB, BAD_DB, HOST_NOT_PRIVILEGED
+	case 1044, 1045, 1046, 1049, 1130, 1142, 1143, 1698, 3159: // the ACCESS_DENIED family, NO_DB, BAD_DB, HOST_NOT_PRIVILEGED, SECURE_TRANSPORT_REQUIRED
 		return Denied
 	case 1040, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1927, 2006, 2013, 4031, // full, shutting down, network, killed, idle
 		1180, 1317: // ERROR_DURING_COMMIT and QUERY_INTERRUPTED leave the outcome open too
