@@ -34,6 +34,7 @@ var (
 	queueDesc   = desc("lock_queue_length", "Calls that are waiting for a lock.")
 	breakerDesc = desc("lock_breaker_open", "1 while calls to the backend fail at once because it is down.", "tier")
 	policyDesc  = desc("lock_policy_info", "Always 1. The label identifies the policies in force.", "hash")
+	drainDesc   = desc("lock_draining_keys", "Keys that are still held or awaited under policies that were replaced.")
 )
 
 func desc(name, help string, labels ...string) *prometheus.Desc {
@@ -63,6 +64,7 @@ func (c collector) Collect(ch chan<- prometheus.Metric) {
 	stats := c.pipeline.Stats()
 	out.gauge(queueDesc, float64(stats.Waiting))
 	out.gauge(policyDesc, 1, stats.PolicyHash)
+	out.gauge(drainDesc, float64(stats.Draining))
 	for _, b := range stats.Backends {
 		var open float64
 		if b.Down {

@@ -172,6 +172,15 @@ func TestAnOutageShows(t *testing.T) {
 	})
 }
 
+func TestAReloadShowsUntilItsOldHoldersHaveLeft(t *testing.T) {
+	n := newNode(t)
+	l := rig.Hold(t, n.Pipeline, "k")
+	require.NoError(t, n.SetPolicies(nil))
+	n.expect(samples{`lock_draining_keys`: 1, `lock_policy_info{hash="` + n.Policies().Hash() + `"}`: 1})
+	require.NoError(t, l.Unlock())
+	n.expect(samples{`lock_draining_keys`: 0})
+}
+
 func TestTheCommitTierIsCounted(t *testing.T) {
 	n := newNode(t)
 	for _, e := range []tiered.Event{

@@ -74,7 +74,7 @@ func browse(t *testing.T, url string) (dom string, screenshot []byte) {
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--user-data-dir=" + filepath.Join(dir, "profile"),
-		"--hide-scrollbars", "--window-size=1100,960", "--screenshot=" + file, "--dump-dom",
+		"--hide-scrollbars", "--window-size=1100,910", "--screenshot=" + file, "--dump-dom",
 	}
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // It does not start as root otherwise.

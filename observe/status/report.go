@@ -22,6 +22,7 @@ type report struct {
 	Locks      []lockRow    `json:"locks"`
 	Hot        []hotRow     `json:"hot"`
 	PolicyHash string       `json:"policy_hash"`
+	Draining   int          `json:"draining"`
 	Policies   []policyRow  `json:"policies"`
 }
 
@@ -70,7 +71,7 @@ func (o *Observer) report(p *tiered.Pipeline, limit int) report {
 	s := p.Snapshot(limit)
 	now := time.Now()
 	return report{
-		Time: now.UTC(), Keys: s.Keys, Waiting: s.Waiting, PolicyHash: s.PolicyHash,
+		Time: now.UTC(), Keys: s.Keys, Waiting: s.Waiting, PolicyHash: s.PolicyHash, Draining: s.Draining,
 		Backends: rows(s.Backends, func(b tiered.BackendState) backendRow { return backendRowOf(b, now) }),
 		Tiers:    o.tierRows(s.Backends, now),
 		Locks: rows(s.Locks, func(l tiered.LockState) lockRow {

@@ -142,6 +142,15 @@ func TestABackendThatIsDownSaysWhy(t *testing.T) {
 	})
 }
 
+func TestHoldersUnderReplacedPoliciesAreShown(t *testing.T) {
+	bubble(t, func(t *testing.T, n node) {
+		rig.Hold(t, n.Pipeline, "k")
+		require.NoError(t, n.SetPolicies(nil))
+		assert.Equal(t, 1, n.report("/").Draining)
+		assert.Contains(t, n.request(http.MethodGet, "/", "").Body.String(), "under earlier policies: 1")
+	})
+}
+
 func TestTheListIsLimited(t *testing.T) {
 	bubble(t, func(t *testing.T, n node) {
 		for i := range 30 {
