@@ -63,7 +63,7 @@ func (t *Tier) dial() (client *clientv3.Client, done func() error, err error) {
 		Endpoints: t.cluster.Hosts,
 		TLS:       t.cluster.TLS,
 		Logger:    zap.NewNop(),
-		// Pings take a silent member out of the rotation. gRPC allows none more often.
+		// Pings find a dead connection that no call uses. gRPC allows none more often.
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: 3 * time.Second,
 		// The pipeline does the retrying, and should have the cause of a failure to report.
@@ -79,6 +79,9 @@ func (t *Tier) dial() (client *clientv3.Client, done func() error, err error) {
 				MinConnectTimeout: 5 * time.Second,
 			}),
 		},
+	}
+	if len(t.cluster.Hosts) > 1 {
+		config.DialOptions = append(config.DialOptions, avoidSilence()...)
 	}
 	if t.cluster.User != "" {
 		l := &login{user: t.cluster.User, password: t.cluster.Password}

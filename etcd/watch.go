@@ -86,8 +86,14 @@ func (l *link) watchGuard() {
 func (l *link) follow(ctx context.Context, key string, handle func(clientv3.WatchResponse), opts ...clientv3.OpOption) {
 	opts = append(opts, clientv3.WithCreatedNotify())
 	for ctx.Err() == nil {
-		for resp := range l.client.Watch(ctx, key, opts...) {
-			if resp.Err() == nil {
+		for responses, open := l.client.Watch(ctx, key, opts...), true; open; {
+			var resp clientv3.WatchResponse
+			select {
+			case resp, open = <-responses:
+			case <-ctx.Done():
+				return // A stream that is stuck would not close the channel.
+			}
+			if open && resp.Err() == nil {
 				handle(resp)
 			}
 		}

@@ -30,6 +30,9 @@ func (l *link) Apply(ctx context.Context, steps []*session.Step) {
 		}
 		return
 	}
+	if len(l.conn.hosts) > 1 {
+		defer w.hangUpOnSilence(ctx)()
+	}
 
 	each(filter(steps, l.unprepared), func(s *session.Step) { s.Err = l.prepare(w, s) })
 	var writes []write

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -44,7 +45,7 @@ type link struct {
 
 func (c *conn) open(ctx context.Context, length time.Duration, events session.Events) (*link, session.Term, error) {
 	l := &link{layout: c.layout, conn: c, events: events, changed: make(chan struct{})}
-	w, err := c.reach(ctx, ticket{length: length}, l.notified)
+	w, err := c.reach(ctx, ticket{length: length}, "", l.notified)
 	if err != nil {
 		return nil, session.Term{}, err
 	}
@@ -54,15 +55,20 @@ func (c *conn) open(ctx context.Context, length time.Duration, events session.Ev
 	return l, session.Term{Length: w.socket.granted.length, Since: w.dialed}, nil
 }
 
-// reach tries the servers in random order. It goes on for as long as some of them are
-// silent, and gives up once all have failed outright.
-func (c *conn) reach(ctx context.Context, t ticket, notify func(*wire, zk.Event)) (*wire, error) {
+// reach tries the servers in random order, and the suspect last. It goes on for as long as
+// some of them are silent, and gives up once all have failed outright.
+func (c *conn) reach(ctx context.Context, t ticket, suspect string, notify func(*wire, zk.Event)) (*wire, error) {
+	hosts := slices.Clone(c.hosts)
+	rand.Shuffle(len(hosts), func(i, j int) { hosts[i], hosts[j] = hosts[j], hosts[i] })
+	if i := slices.Index(hosts, suspect); i >= 0 {
+		hosts = append(slices.Delete(hosts, i, i+1), suspect)
+	}
 	for patience := dialTimeout; ; patience = min(patience+dialTimeout, maxDialTimeout) {
 		var failure error
 		silent := false
-		for _, i := range rand.Perm(len(c.hosts)) {
+		for _, host := range hosts {
 			attempt, cancel := context.WithTimeout(ctx, patience)
-			w, err := c.dial(attempt, c.hosts[i], t, notify)
+			w, err := c.dial(attempt, host, t, notify)
 			cancel()
 			if err == nil || errors.Is(err, session.ErrLost) || ctx.Err() != nil {
 				return w, err
@@ -88,16 +94,16 @@ func (l *link) stayConnected(w *wire) {
 		}
 		old := w
 		l.workers.Go(func() { old.close(false) })
-		if w = l.reconnect(old.socket.granted); w == nil {
+		if w = l.reconnect(old); w == nil {
 			return
 		}
 		l.events.WakeAll() // The watches went with the old wire.
 	}
 }
 
-func (l *link) reconnect(t ticket) *wire {
+func (l *link) reconnect(old *wire) *wire {
 	for l.ctx.Err() == nil {
-		w, err := l.conn.reach(l.ctx, t, l.notified)
+		w, err := l.conn.reach(l.ctx, old.socket.granted, old.Server(), l.notified)
 		l.mu.Lock()
 		l.wire, l.trouble = cmp.Or(w, l.wire), err
 		close(l.changed)

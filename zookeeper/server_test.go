@@ -24,9 +24,9 @@ import (
 
 const key = sessiontest.Key
 
-func mustOpen(t *testing.T, url string, opts ...zookeeper.Option) *zookeeper.Tier {
+func mustOpen(t *testing.T, url string) *zookeeper.Tier {
 	t.Helper()
-	tier, err := zookeeper.Open(url, opts...)
+	tier, err := zookeeper.Open(url)
 	require.NoError(t, err)
 	return tier
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -52,6 +53,8 @@ type socket struct {
 	reader *bufio.Reader
 	asked  ticket
 	spoken bool
+	// received counts bytes.
+	received atomic.Int64
 
 	// greeted is closed once granted or err is set.
 	greeted chan struct{}
@@ -76,7 +79,9 @@ func (s *socket) Read(p []byte) (int, error) {
 	if s.once.Do(s.greet); s.err != nil {
 		return 0, s.err
 	}
-	return s.reader.Read(p)
+	n, err := s.reader.Read(p)
+	s.received.Add(int64(n))
+	return n, err
 }
 
 func (s *socket) greet() {

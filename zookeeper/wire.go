@@ -155,6 +155,17 @@ func (w *wire) cut() {
 	_ = raw.Close() // It may be closed already.
 }
 
+// hangUpOnSilence cuts the connection if ctx ends, before stop is called, and the server
+// has said nothing all the while. Extend would find that out only after half a session.
+func (w *wire) hangUpOnSilence(ctx context.Context) (stop func() bool) {
+	start, received := time.Now(), w.socket.received.Load()
+	return context.AfterFunc(ctx, func() {
+		if time.Since(start) >= session.Silence && w.socket.received.Load() == received {
+			w.cut()
+		}
+	})
+}
+
 // close stops the client. With end it first asks the server to end the session.
 func (w *wire) close(end bool) {
 	if !end {
@@ -163,7 +174,7 @@ func (w *wire) close(end bool) {
 	}
 	w.Close()
 	w.cut()
-	for range w.stopped { //nolint:revive // Only the end of the channel matters.
+	for range w.stopped { // Only the end of the channel matters.
 	}
 }
 

@@ -42,7 +42,7 @@ func dial(t *testing.T, servers ...string) *zk.Conn {
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		client.Close()
-		for range events { //nolint:revive // Only the end of the channel matters.
+		for range events { // Only the end of the channel matters.
 		}
 	})
 	return client

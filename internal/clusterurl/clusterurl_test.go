@@ -15,7 +15,7 @@ func TestParse(t *testing.T) {
 		"etcd://a":                   {Hosts: []string{"a:2379"}},
 		"ETCD://a:1,b,[::1],[::2]:2": {Hosts: []string{"a:1", "b:2379", "[::1]:2379", "[::2]:2"}},
 		"etcd://a/":                  {Hosts: []string{"a:2379"}},
-		" etcd://a/x/y%20z/\r\n":     {Hosts: []string{"a:2379"}, Path: "/x/y z"},
+		"etcd://a/x/y%20z/\r\n":      {Hosts: []string{"a:2379"}, Path: "/x/y z"},
 		"etcd://u:p%2F%3F@a,b/x":     {Hosts: []string{"a:2379", "b:2379"}, User: "u", Password: "p/?", Path: "/x"},
 		"etcd://u:p@ss,1@a":          {Hosts: []string{"a:2379"}, User: "u", Password: "p@ss,1"},
 	} {

@@ -116,6 +116,10 @@ const (
 	Mark
 )
 
+// Silence is how long a server must have said nothing, when a request to it is given up,
+// for a Link to prefer another.
+const Silence = 500 * time.Millisecond
+
 // ErrLost says that a session has ended.
 var ErrLost = errors.New("the session has ended")
 

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -63,7 +64,7 @@ func TestEscapedKeysAreOneSegment(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		key := string(rapid.SliceOfN(rapid.SampledFrom([]byte("a./%!2F \x00\xff")), 1, 5).Draw(t, "key"))
 		name := Escape(key)
-		require.False(t, name == "." || name == ".." || strings.ContainsAny(name, "/!\x00\xff"), name)
+		require.False(t, name == "." || name == ".." || strings.ContainsAny(name, "/!\x00") || !utf8.ValidString(name), name)
 		back, ok := Unescape(name)
 		require.True(t, ok)
 		require.Equal(t, key, back)

@@ -3,6 +3,7 @@ package sessiontest
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -56,8 +57,8 @@ func Refuses(t *testing.T, b tiered.Backend, reason, password string) {
 	require.ErrorContains(t, err, reason)
 }
 
-// SurvivesFailover checks that a grant and a place in the queue outlast the death of a
-// cluster's leader, and then a restart of all its members.
+// SurvivesFailover checks that a grant and a place in the queue outlast followers that
+// hang, the death of a cluster's leader, and then a restart of all its members.
 func SurvivesFailover(t *testing.T, b tiered.Backend, cluster *testserver.Ensemble) {
 	holder, waiter := Connect(t, b), Connect(t, b)
 	require.Equal(t, tiered.Healthy, holder.Findings()["members"].Severity)
@@ -71,6 +72,15 @@ func SurvivesFailover(t *testing.T, b tiered.Backend, cluster *testserver.Ensemb
 
 	leader, err := cluster.Leader()
 	require.NoError(t, err)
+	for _, member := range cluster.Group {
+		if member != leader {
+			member.Pause()
+			require.LessOrEqual(t, holder.timeoutsUntilSteady(), 4, "calls keep going to a member that hangs")
+			member.Resume()
+		}
+	}
+	leader, err = cluster.Leader()
+	require.NoError(t, err)
 	leader.Kill()
 	requireUnchanged()
 	require.NoError(t, cluster.Restart())
@@ -78,6 +88,24 @@ func SurvivesFailover(t *testing.T, b tiered.Backend, cluster *testserver.Ensemb
 
 	holder.Expect(tiered.OK, tiered.Release, Key, "holder")
 	require.Greater(t, waiter.AwaitGrant(Key, "waiter").Fence, first.Fence)
+}
+
+// timeoutsUntilSteady renews the holder's grant until that has worked many times in a row.
+func (c *Client) timeoutsUntilSteady() (timeouts int) {
+	c.t.Helper()
+	streak := 0
+	Eventually(c.t, "renewals work again", func() bool {
+		ctx, cancel := context.WithTimeout(c.t.Context(), 2*time.Second) // As in a pipeline.
+		defer cancel()
+		if streak++; c.Once(ctx, c.Op(tiered.Renew, Key, "holder")).Status != tiered.OK {
+			streak = 0
+		}
+		if ctx.Err() != nil {
+			timeouts++
+		}
+		return streak == 10
+	})
+	return timeouts
 }
 
 // Interrupt sends op, and gives up on it as soon as the fault has happened.
