@@ -53,7 +53,7 @@ func parsePlan(flags *flag.FlagSet, args []string) (*plan, error) {
 	flags.DurationVar(&p.Warmup, "warmup", 400*time.Millisecond, "how long each run goes on before that")
 	flags.IntVar(&p.Repeats, "repeats", 1, "runs of each contender, of which the median is reported")
 	flags.StringVar(&p.out, "o", "results/"+time.Now().Format("20060102-150405")+".json", "the results `file`, which is written after each scenario")
-	flags.StringVar(&p.Profiles, "profile", "", "write a CPU profile of each run's first node into this `folder`")
+	flags.StringVar(&p.Profiles, "profile", "", "write a CPU profile of each run's nodes into this `folder`")
 	flags.Func("server", "use the server at this `URL` instead of starting one; may be repeated", func(url string) error {
 		urls = append(urls, url)
 		return nil

@@ -50,7 +50,7 @@ func openServiceBooks(ctx context.Context, env *Env) (Audit, error) {
 	}
 	return func(ctx context.Context, acknowledged ledger.Total) error {
 		var balance int64
-		if err := db.WithContext(ctx).Table(serviceTables + "accounts").Select("balance").Where("id = ?", env.Namespace).Scan(&balance).Error; err != nil {
+		if err := db.WithContext(ctx).Table(serviceTables+"accounts").Select("balance").Where("id = ?", env.Namespace).Scan(&balance).Error; err != nil {
 			return err
 		}
 		if paid := serviceOpening - balance; paid != acknowledged.Amount {

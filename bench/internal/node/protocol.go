@@ -37,8 +37,8 @@ type Job struct {
 	GuardFile string
 	// Calls are measured for Window, which begins after Warmup.
 	Warmup, Window time.Duration
-	// Profile, if not empty, is a file for a CPU profile of the run.
-	Profile string
+	// Profile asks for a CPU profile.
+	Profile bool
 }
 
 // OpenGuard maps the job's guard file.
@@ -59,6 +59,8 @@ type Report struct {
 	// Heap is the live heap and stacks at the window's start and end, in bytes. It is
 	// measured only where calls are shed, because that takes a collection.
 	Heap [2]uint64
+	// Profile is in pprof's format, and covers the warm-up too.
+	Profile []byte
 }
 
 // Counts are the figures that add up over callers and nodes.

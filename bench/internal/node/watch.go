@@ -1,6 +1,7 @@
 package node
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"runtime"
@@ -18,16 +19,15 @@ func (l *load) watchWindow(report *Report) error {
 	if err != nil {
 		return err
 	}
-	if l.Profile != "" {
-		file, err := os.Create(l.Profile)
-		if err != nil {
+	if l.Profile {
+		var profile bytes.Buffer
+		if err := pprof.StartCPUProfile(&profile); err != nil {
 			return err
 		}
-		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
-		defer pprof.StopCPUProfile()
+		defer func() {
+			pprof.StopCPUProfile()
+			report.Profile = profile.Bytes()
+		}()
 	}
 	time.Sleep(l.Warmup - l.now())
 	report.Heap[0] = l.liveHeap()

@@ -32,9 +32,7 @@ func runFleet(ctx context.Context, job node.Job, meanwhile func(start time.Time)
 	reports := make([]node.Report, job.Env.Nodes)
 	for i := range reports {
 		job := job
-		if job.Node = i; i > 0 {
-			job.Profile = ""
-		}
+		job.Node = i
 		opened := sync.OnceFunc(opening.Done)
 		group.Go(func() error {
 			defer opened()

@@ -24,7 +24,7 @@ type Runner struct {
 	Select         *regexp.Regexp
 	Warmup, Window time.Duration
 	Repeats        int
-	// Profiles, if not empty, is a folder for a CPU profile of each run's first node.
+	// Profiles, if not empty, is a folder for a CPU profile of each run's nodes.
 	Profiles string
 	// Progress is told of each run as it begins.
 	Progress func(s scenario.Scenario, contender string)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
+	"github.com/google/pprof/profile"
 
 	"github.com/tierlock/tierlock/bench/internal/contender"
 	"github.com/tierlock/tierlock/bench/internal/node"
@@ -61,6 +62,11 @@ func (st stage) run(ctx context.Context, c contender.Contender) (entry report.En
 	if err := errors.Join(guard.Err(), err); err != nil {
 		return entry, err
 	}
+	if job.Profile {
+		if err := st.saveProfile(c, reports); err != nil {
+			return entry, fmt.Errorf("save the profile: %w", err)
+		}
+	}
 	entry, counts := st.summarize(c, reports, usage)
 	return entry, audit(ctx, counts.Acknowledged)
 }
@@ -72,14 +78,31 @@ func (st stage) job(c contender.Contender, dir string) node.Job {
 		GuardFile: filepath.Join(dir, "guard"),
 		Warmup:    st.Warmup,
 		Window:    st.Window,
+		Profile:   st.Profiles != "",
 	}
 	if c.Role == contender.Ceiling {
 		job.Env.Nodes = 1
 	}
-	if st.Profiles != "" {
-		job.Profile = filepath.Join(st.Profiles, strings.ReplaceAll(st.scenario.Name+"."+c.Name, "/", "-")+".prof")
-	}
 	return job
+}
+
+// saveProfile writes the nodes' profiles as one.
+func (st stage) saveProfile(c contender.Contender, reports []node.Report) (err error) {
+	profiles := make([]*profile.Profile, len(reports))
+	for i, r := range reports {
+		if profiles[i], err = profile.ParseData(r.Profile); err != nil {
+			return err
+		}
+	}
+	merged, err := profile.Merge(profiles)
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(filepath.Join(st.Profiles, strings.ReplaceAll(st.scenario.Name+"."+c.Name, "/", "-")+".prof"))
+	if err != nil {
+		return err
+	}
+	return errors.Join(merged.Write(file), file.Close())
 }
 
 // usage returns what each server spends in the window that opens at from.

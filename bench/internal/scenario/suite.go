@@ -43,7 +43,7 @@ func keeps(bound float64) []Target {
 // and beside the others that use its servers.
 func Suite() []Scenario {
 	scales := []Target{timesBase(0.8, "redis/hot"), {Metric: Starved, Bound: 0}}
-	sheds := []Target{timesBase(0.8, "redis/work"), {Metric: HeapGrowth, Bound: 1.25}}
+	sheds := []Target{timesBase(0.8, "redis/work"), {Metric: HeapGrowth, Bound: 1.1}}
 
 	suite := []Scenario{
 		{Name: "local/lone", Backend: None, Keys: Distinct, Callers: 1, Targets: []Target{
