@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -77,7 +78,7 @@ func (c *call) apply() outcome {
 	for cancelled := c.ctx.Done(); ; {
 		select {
 		case <-c.done:
-			if _, again := errors.AsType[*amendment](c.result.err); !again {
+			if c.result.detour() == nil {
 				c.lead().pipeline.Report(c.ctx, tiered.Event{Kind: tiered.EventCommit, Key: c.key(), Duration: time.Since(start), Err: c.result.err})
 			}
 			return c.result
@@ -108,6 +109,23 @@ func (c *call) withdraw(reason error) {
 	case !errors.Is(reason, tiered.ErrLost):
 		c.end(outcome{err: commit.Unknown(c.key(), cmp.Or(c.ctx.Err(), context.DeadlineExceeded))})
 	}
+}
+
+// stepBack sends a call on several rows away to wait for one of them, so that it does
+// not keep the others locked meanwhile. It reports whether c is such a call. It takes
+// effect a moment later, so that the queue never waits for a function.
+func (c *call) stepBack(obstacle *target) bool {
+	if !slices.ContainsFunc(c.targets, func(t target) bool { return t.key != obstacle.key }) {
+		return false
+	}
+	go func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !c.sealed {
+			c.end(outcome{err: &detour{obstacle: obstacle}})
+		}
+	}()
+	return true
 }
 
 // finish gives c its outcome, unless it has one.

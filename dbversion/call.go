@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -23,8 +24,8 @@ type call struct {
 	options Option
 	targets []target
 	takes   []*taking
-	// amended is what earlier rounds of the call have found out.
-	amended *amendments
+	// detours is what earlier rounds of the call have found out, by key.
+	detours map[string]*detour
 
 	// These are set once the keys are held.
 	held     context.Context // the lease's
@@ -50,23 +51,22 @@ type target struct {
 	create, rowlock bool
 }
 
-// An amendment is the outcome of a call that turns out to need other keys.
-type amendment struct {
+// A detour is the outcome of a call that must give up its keys and start again.
+type detour struct {
 	// key names a row that is stored under the id and key of spelling, or else a take
 	// that needs all its stripes.
 	key      string
 	spelling *target
+	// obstacle, if set instead, is a row to wait for first.
+	obstacle *target
 }
 
-func (*amendment) Error() string { return "the call needs other keys" }
+func (*detour) Error() string { return "the call must start again" }
 
-type amendments map[string]*amendment
-
-func (a *amendments) of(key string) *amendment {
-	if a == nil {
-		return nil
-	}
-	return (*a)[key]
+// detour returns o's detour, or nil.
+func (o *outcome) detour() *detour {
+	d, _ := o.err.(*detour) //nolint:errorlint // It is never wrapped.
+	return d
 }
 
 // lead returns the first row's table, and key that row's key.
@@ -77,16 +77,16 @@ func (c *call) add(t target) error {
 	if len(c.targets) > 0 && (t.table.pool != c.lead().pool || t.table.pipeline != c.lead().pipeline) {
 		return failure(t.key, tiered.ErrInvalidKey, errors.New("the rows of a call must share one database and one pipeline"))
 	}
-	if a := c.amended.of(t.key); a != nil && a.spelling != nil {
-		t.id, t.key = a.spelling.id, a.spelling.key
+	if d := c.detours[t.key]; d != nil && d.spelling != nil {
+		t.id, t.key = d.spelling.id, d.spelling.key
 	}
 	t.create = t.create || c.options.create
 	c.targets = append(c.targets, t)
 	return nil
 }
 
-func newCall(rows Rows, o Option, amended *amendments) (*call, error) {
-	c := &call{options: o, amended: amended}
+func newCall(rows Rows, o Option, detours map[string]*detour) (*call, error) {
+	c := &call{options: o, detours: detours}
 	c.targets = c.room[:0]
 	if len(rows) == 0 || slices.Contains(rows, nil) {
 		return nil, errNoRow
@@ -132,24 +132,40 @@ func (m method) perform(ctx context.Context, rows Rows, fn func(*Writes) error, 
 	for {
 		c.ctx, c.fn = ctx, fn
 		o := m.locked(c)
-		a, ok := o.err.(*amendment) //nolint:errorlint // It is never wrapped.
-		if !ok {
+		if o.detour() == nil {
 			return c.conclude(o)
 		}
 		c.vacate()
-		amended := c.amended
-		if amended == nil {
-			amended = &amendments{}
-		} else if amended.of(a.key) != nil {
-			return failure(a.key, ErrConflict, errors.New("the spelling of its id keeps changing"))
-		}
-		(*amended)[a.key] = a
-		next, err := newCall(rows, c.options, amended)
-		if err != nil {
+		if c, err = m.follow(o.detour(), c, rows); err != nil {
 			return err
 		}
-		c = next
+		err = errCrashed
 	}
+}
+
+// follow takes a detour, and returns c's next round.
+func (m method) follow(d *detour, c *call, rows Rows) (*call, error) {
+	detours := maps.Clone(c.detours)
+	switch {
+	case d.obstacle != nil:
+		// A call that only locks the row, and refuses, waits for it as any other would.
+		scout := &call{ctx: c.ctx, fn: func(*Writes) error { return d }, options: Option{wait: c.options.wait}, deadline: c.deadline}
+		scout.targets = []target{{table: d.obstacle.table, id: d.obstacle.id, key: d.obstacle.key, slot: new(slot), create: true, rowlock: true}}
+		if o := m.locked(scout); o.detour() == nil && !errors.Is(o.err, ErrNotFound) {
+			return nil, scout.conclude(o)
+		}
+	case detours[d.key] != nil:
+		return nil, failure(d.key, ErrConflict, errors.New("the spelling of its id keeps changing"))
+	case detours == nil:
+		detours = map[string]*detour{d.key: d}
+	default:
+		detours[d.key] = d
+	}
+	next, err := newCall(rows, c.options, detours)
+	if err == nil && d.obstacle != nil {
+		next.deadline = c.deadline
+	}
+	return next, err
 }
 
 // locked commits c while it holds c's keys. A lock that is lost after the commit, or
@@ -178,12 +194,14 @@ func (m method) locked(c *call) outcome {
 	for i := range c.targets {
 		t := &c.targets[i]
 		settings := t.table.pipeline.Policy(t.key).Commit
-		t.rowlock = settings.Check == policy.RowLock || t.table.version == nil
+		t.rowlock = t.rowlock || settings.Check == policy.RowLock || t.table.version == nil
 		if i == 0 {
 			c.settings = settings
 		}
 	}
-	c.deadline = time.Now().Add(c.settings.Timeout)
+	if c.deadline.IsZero() {
+		c.deadline = time.Now().Add(c.settings.Timeout)
+	}
 	if d, ok := c.ctx.Deadline(); ok && d.Before(c.deadline) {
 		c.deadline = d
 	}

@@ -26,7 +26,7 @@ import (
 func TestMain(m *testing.M) { testserver.Main(m) }
 
 // patience bounds every wait for something that must happen.
-const patience = time.Minute
+const patience = 20 * time.Second
 
 type Account struct {
 	ID      int64 `gorm:"primaryKey;autoIncrement:false"`
@@ -65,6 +65,8 @@ type world struct {
 	// db is for setting up, checking, and playing code that knows nothing of locks.
 	db    *gorm.DB
 	locks *locktest.Memory
+	// slice is long unless nodes compete, so that calls can be held back on one grant.
+	slice time.Duration
 }
 
 func onAll(t *testing.T, test func(*world))     { on(t, test, "mysql", "postgres", "sqlite") }
@@ -81,7 +83,7 @@ func on(t *testing.T, test func(*world), dialects ...string) {
 }
 
 func newWorld(t *testing.T, dialect string) *world {
-	w := &world{T: t, dialect: dialect, locks: locktest.NewMemory()}
+	w := &world{T: t, dialect: dialect, locks: locktest.NewMemory(), slice: patience}
 	switch dialect {
 	case "mysql":
 		w.server = testserver.SharedMySQL(t).Fresh(t)
@@ -153,7 +155,7 @@ func (w *world) node(policies ...policy.Policy) *node { return w.nodeOn(w.open(w
 
 func (w *world) nodeOn(db *gorm.DB, policies ...policy.Policy) *node {
 	set, err := policy.New(append(policies, policy.Policy{
-		Match: "*", Wait: patience, Lease: patience, Commit: policy.Commit{Timeout: patience},
+		Match: "*", Wait: patience, Lease: patience, Slice: w.slice, Commit: policy.Commit{Timeout: patience},
 	})...)
 	require.NoError(w, err)
 	n := &node{world: w, db: db, events: new(recorder)}
@@ -169,6 +171,7 @@ func (w *world) nodeOn(db *gorm.DB, policies ...policy.Policy) *node {
 
 // fleet returns nodes that write at the same time.
 func (w *world) fleet(size int, policies ...policy.Policy) []*node {
+	w.slice = time.Millisecond
 	nodes := make([]*node, size)
 	for i := range nodes {
 		url := w.url

@@ -19,7 +19,7 @@ type flight struct {
 	groups [][]*call
 	// mayWait lets a unit on a single row wait for that row's lock.
 	mayWait bool
-	// awaited is a row to lock first, however long that takes.
+	// awaited is a row to lock first.
 	awaited *target
 
 	// The queue's mutex guards these.
@@ -73,8 +73,8 @@ func (f *flight) attempt(ctx context.Context, u *unit) error {
 		return err
 	}
 	defer u.close()
-	if t := f.awaited; t != nil {
-		if _, err := u.tx.read(t.table, []ID{t.id}, waitForLock, t.table.primary); err != nil {
+	if f.awaited != nil {
+		if err := u.await(f.awaited); err != nil {
 			return err
 		}
 	}
@@ -93,6 +93,17 @@ func (f *flight) attempt(ctx context.Context, u *unit) error {
 		return errDeserted
 	}
 	return u.commit(ctx)
+}
+
+// await locks a row that another transaction has.
+func (u *unit) await(t *target) error {
+	defer time.AfterFunc(stuckAfter, func() {
+		for i := range u.steps {
+			u.steps[i].call.stepBack(t)
+		}
+	}).Stop()
+	_, err := u.tx.read(t.table, []ID{t.id}, waitForLock, t.table.primary)
+	return err
 }
 
 // seal seals all the calls that have changed something, or none if one of them has

@@ -13,13 +13,15 @@ const (
 	lanes = 1
 	// A flight gives up its lane after slowAfter, so that it holds up only its own rows.
 	slowAfter = 25 * time.Millisecond
-	// After stuckAfter, no other row is kept free for a call that waits for the flight.
-	stuckAfter = 250 * time.Millisecond
+	// After stuckAfter, calls that wait for a flight give up their other rows.
+	stuckAfter = 200 * time.Millisecond
 	// maxWaiters is how many slow flights there may be before the next ones do not wait
 	// for row locks, and maxFlights how many before there is no next one.
 	maxWaiters, maxFlights = 4, 8
 	// maxPassedOver is how often later calls may take a row from under an earlier one.
 	maxPassedOver = 2
+	// maxYields bounds how often a flight gives way to callers before it boards.
+	maxYields = 8
 	// pollPause is how long a call that may not wait for a row lock pauses instead.
 	pollPause = 50 * time.Millisecond
 )
@@ -31,6 +33,7 @@ const (
 // right is up to each unit.
 type queue struct {
 	database *database
+	gather   func() // yield, except in simulations
 
 	mu    sync.Mutex
 	ready []*call // in order of arrival
@@ -60,12 +63,26 @@ func (q *queue) launch() {
 	}
 	q.running++
 	go func() {
-		// Callers that were woken together, by a grant or a commit, are a step behind.
-		runtime.Gosched()
+		q.gather()
 		if f := q.board(); f != nil {
 			f.run()
 		}
 	}()
+}
+
+// yield gives way for as long as calls keep coming: callers that were woken together,
+// by a grant or a commit, are a step behind the first. A lone call is not kept waiting.
+func (q *queue) yield() {
+	for round, last := 0, -1; round < maxYields; round++ {
+		runtime.Gosched()
+		q.mu.Lock()
+		n := len(q.ready)
+		q.mu.Unlock()
+		if n == last {
+			return
+		}
+		last = n
+	}
 }
 
 // board returns a flight with the ready calls whose rows are in no other flight, or nil.
@@ -79,11 +96,13 @@ func (q *queue) board() *flight {
 		if len(calls) >= min(limit, c.settings.MaxGroup) {
 			break
 		}
-		if ahead := q.ahead(c); ahead == nil {
-			calls, limit = append(calls, c), min(limit, c.settings.MaxGroup)
-		} else if c.passedOver >= maxPassedOver && len(c.targets) > 1 && !ahead.stuck {
+		ahead, row := q.ahead(c)
+		if ahead != nil && !ahead.stuck && c.passedOver >= maxPassedOver && len(c.targets) > 1 {
 			break // or its rows might never be free all at once
-		} else {
+		}
+		if ahead == nil {
+			calls, limit = append(calls, c), min(limit, c.settings.MaxGroup)
+		} else if !ahead.stuck || !c.stepBack(row) {
 			c.passedOver++
 			ahead.behind = append(ahead.behind, c)
 		}
@@ -107,14 +126,14 @@ func (q *queue) board() *flight {
 	return f
 }
 
-// ahead returns a flight that has one of c's rows, or nil.
-func (q *queue) ahead(c *call) *flight {
+// ahead returns a flight that has one of c's rows, and that row, or nil.
+func (q *queue) ahead(c *call) (*flight, *target) {
 	for i := range c.targets {
 		if f := q.busy[c.targets[i].key]; f != nil {
-			return f
+			return f, &c.targets[i]
 		}
 	}
-	return nil
+	return nil, nil
 }
 
 func (q *queue) occupy(f *flight, key string) {
@@ -143,7 +162,8 @@ func (q *queue) age(f *flight) {
 	switch {
 	case f.landed:
 	case f.slow:
-		f.stuck = true
+		// Boarding will see to those that have other rows.
+		f.stuck, q.ready, f.behind = true, slices.Insert(q.ready, 0, f.behind...), nil
 	default:
 		f.slow = true
 		q.running--
@@ -159,7 +179,8 @@ func (q *queue) await(row *target, calls []*call) {
 	q.mu.Lock()
 	waits := q.mayWait()
 	if waits {
-		f := &flight{queue: q, groups: [][]*call{calls}, awaited: row, mayWait: true, slow: true, stuck: true}
+		f := &flight{queue: q, groups: [][]*call{calls}, awaited: row, mayWait: true, slow: true}
+		f.timer = time.AfterFunc(stuckAfter, func() { q.age(f) })
 		q.slow++
 		q.occupy(f, row.key)
 		go f.run()
@@ -167,7 +188,9 @@ func (q *queue) await(row *target, calls []*call) {
 	q.mu.Unlock()
 	if !waits {
 		for _, c := range calls {
-			q.pushAfter(pollPause, c)
+			if !c.stepBack(row) {
+				q.pushAfter(pollPause, c)
+			}
 		}
 	}
 }
@@ -177,9 +200,7 @@ func (q *queue) land(f *flight) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	f.landed = true
-	if f.timer != nil {
-		f.timer.Stop()
-	}
+	f.timer.Stop()
 	if f.slow {
 		q.slow--
 	} else {

@@ -142,7 +142,7 @@ func (m movement) addTo(c *call) error {
 	c.takes = slices.Insert(c.takes, at, t)
 
 	hint, hash := t.hint()
-	t.wide = t.n < 0 || t.stock.stripes == 1 || hint.Load() == hash || c.amended.of(t.key) != nil
+	t.wide = t.n < 0 || t.stock.stripes == 1 || hint.Load() == hash || c.detours[t.key] != nil
 	slots := make([]slot, t.width())
 	for i := range slots {
 		if err := c.add(t.stripe(i, &slots[i])); err != nil {
@@ -213,7 +213,7 @@ func (t *taking) apply(c *call) error {
 	}
 
 	if !t.wide && (t.n > total || t.n < 0) {
-		return &amendment{key: t.key}
+		return &detour{key: t.key}
 	}
 	if t.n < 0 && total > math.MaxInt64+t.n {
 		return failure(t.key, tiered.ErrInvalidOption, errQuantity)

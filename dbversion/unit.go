@@ -216,7 +216,7 @@ func (s *step) lend() error {
 		t := &s.call.targets[i]
 		switch {
 		case r.spelling != nil:
-			return &amendment{key: t.key, spelling: r.spelling}
+			return &detour{key: t.key, spelling: r.spelling}
 		case r.deleted, !r.state.IsValid() && !t.create && !r.lent.IsValid():
 			return failure(t.key, ErrNotFound, nil)
 		}
@@ -235,7 +235,7 @@ func (s *step) lend() error {
 // true when it was read, or is checked because an earlier step wrote it. Several rows
 // must be shown to have had their states all at one time.
 func (s *step) observe() {
-	if _, again := s.err.(*amendment); len(s.rows) > 1 && !again { //nolint:errorlint // It is never wrapped.
+	if len(s.rows) > 1 && s.detour() == nil {
 		for _, r := range s.rows {
 			r.seen = r.stored.IsValid()
 		}

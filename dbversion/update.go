@@ -31,20 +31,15 @@ func Update(ctx context.Context, rows Rows, fn func(tx *gorm.DB) error, opts ...
 
 // update runs units for c alone until one gives it an outcome.
 func (c *call) update() (o outcome) {
-	var amended *amendment
 	err := commit.Retry(c.held, c.lead().pipeline, c.key(), func(ctx context.Context, conflicts int) (err error) {
 		c.conflicts = conflicts
 		o, err = c.attempt(ctx)
-		if a, ok := errors.AsType[*amendment](o.err); ok {
-			amended = a
+		if o.detour() != nil {
 			return nil
 		}
 		return c.judge(ctx, o.err, err)
 	})
-	switch {
-	case amended != nil:
-		return outcome{err: amended}
-	case err != nil:
+	if err != nil {
 		return outcome{err: err}
 	}
 	return o
