@@ -80,6 +80,9 @@ func cutOffHolderIsToldFirst(s *scene, newVictim func(time.Duration) victim) {
 	s.awaitLoss(lost)
 	// Whatever was held up lands now, and must not bring the grant back.
 	a.reconnect()
+	if !s.has(needOneBackend) { // A tier that has not lost the key may keep it until then.
+		require.ErrorIs(s, lost.Unlock(), tiered.ErrLost)
+	}
 	next := s.granted(call)
 	s.requireTokenAbove(lost.Token(), next)
 	require.ErrorIs(s, lost.Unlock(), tiered.ErrLost)

@@ -140,6 +140,7 @@ const (
 	needLink
 	needCount
 	needWipe
+	needOneBackend
 )
 
 // survey returns the needs that the harness and all of its backends meet.
@@ -159,6 +160,7 @@ func survey(t *testing.T, h Harness, tiers []tiered.Tier) need {
 
 	backends := backendsOf(tiers)
 	require.NotEmpty(t, backends, "Open must return at least one tiered.Backend")
+	lackIf(len(backends) > 1, needOneBackend)
 	for _, b := range backends {
 		conn, err := b.Connect(&hintLog{})
 		require.NoError(t, err, "connecting to %s", b.Name())
