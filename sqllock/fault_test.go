@@ -143,6 +143,28 @@ func TestADeadlocksVictimIsRepeated(t *testing.T) {
 	})
 }
 
+func TestABusyFileHoldsUpAWriteOnlyUntilItsContextEnds(t *testing.T) {
+	each(t, []sqldb.Dialect{sqldb.SQLite}, func(t *testing.T, s site) {
+		const tenMinutes = 600_000
+		c := s.with("pool", "1").with("_pragma", fmt.Sprintf("busy_timeout(%d)", tenMinutes)).client()
+		c.expect(tiered.OK, op(tiered.Try, "k", "a"))
+		tx := s.gorm().Begin()
+		require.NoError(t, tx.Error)
+
+		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+		defer cancel()
+		results, err := c.Exec(ctx, []tiered.Op{op(tiered.Renew, "k", "a")})
+		require.NoError(t, err)
+		assert.Equal(t, tiered.Failed, results[0].Status)
+
+		time.AfterFunc(50*time.Millisecond, func() { tx.Rollback() })
+		c.expect(tiered.OK, op(tiered.Renew, "k", "a"))
+		var timeout int
+		require.NoError(t, c.db.pool.QueryRow("PRAGMA busy_timeout").Scan(&timeout))
+		assert.Equal(t, tenMinutes, timeout, "the pool's own setting")
+	})
+}
+
 func TestTimeZonesDoNotMoveDeadlines(t *testing.T) {
 	each(t, onServers, func(t *testing.T, s site) {
 		east, west := s.with("time_zone", "'+13:00'").with("loc", "Local"), s.with("time_zone", "'-12:00'")

@@ -26,16 +26,13 @@ const (
 	patience = 30 * time.Second
 	// longLease outlasts a test.
 	longLease = 10 * time.Minute
+	// endOfTime is later than any write.
+	endOfTime micros = 1 << 62
 )
 
 func TestMain(m *testing.M) {
 	locktest.ServeChild(openTiers)
 	testserver.Main(m)
-}
-
-func openTiers(address, namespace string) ([]tiered.Tier, error) {
-	tier, err := Open(address, Prefix(namespace+":"))
-	return []tiered.Tier{tier}, err
 }
 
 var (
@@ -208,7 +205,7 @@ func (c client) sweepNow(ctx context.Context, prefix string) error {
 
 func (c client) rows(prefix string) (all []row) {
 	c.t.Helper()
-	for page, err := range c.table.scan(c.t.Context(), prefix, 1<<62) {
+	for page, err := range c.table.scan(c.t.Context(), prefix, endOfTime) {
 		require.NoError(c.t, err)
 		all = append(all, page...)
 	}

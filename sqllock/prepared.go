@@ -13,7 +13,7 @@ import (
 // many all its clients may keep, and one for each size of batch on each of a
 // pool's connections could leave the application none.
 type prepared struct {
-	pool *sql.DB
+	direct
 	life context.Context
 
 	stmt atomic.Pointer[sql.Stmt]
@@ -21,14 +21,14 @@ type prepared struct {
 	refused atomic.Bool
 }
 
-func (p *prepared) QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error) {
+func (p *prepared) run(ctx context.Context, statement string, args []any) ([]row, error) {
 	if !p.refused.Load() {
-		rows, err := p.query(ctx, statement, args)
+		rows, err := collect(p.query(ctx, statement, args))
 		if sqldb.Classify(err) != sqldb.Rejected {
 			return rows, err
 		}
 	}
-	rows, err := p.pool.QueryContext(ctx, statement, args...)
+	rows, err := p.direct.run(ctx, statement, args)
 	if err == nil { // So it was the preparing that the server minded.
 		p.refused.Store(true)
 	}

@@ -20,30 +20,35 @@ const maxRows = 256
 type table struct {
 	pool *sql.DB
 	*dialect
-	// upsertOne and readOne serve a batch of one op.
-	upsertOne, readOne runner
+	// These run upserts and reads of one row, other writes, and other reads.
+	upsertOne, readOne, writer, reader runner
 }
 
-// A runner sends a statement: a pool does, and so does a [prepared].
+// A runner sends a statement. It returns rows only after the last, because a
+// write's rows are sent before it commits.
 type runner interface {
-	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+	run(ctx context.Context, statement string, args []any) ([]row, error)
 }
 
-// newTable returns a table that keeps statements on the server until life ends.
+// newTable returns a table that may keep statements on the server until life ends.
 func newTable(life context.Context, db database) table {
-	t := table{pool: db.pool, dialect: dialects[db.dialect], upsertOne: db.pool, readOne: db.pool}
-	if db.dialect != sqldb.Postgres { // pgx prepares by itself, unless told that a pooler forbids it.
-		t.upsertOne, t.readOne = &prepared{pool: db.pool, life: life}, &prepared{pool: db.pool, life: life}
+	plain := direct{db.pool}
+	t := table{db.pool, dialects[db.dialect], plain, plain, plain, plain}
+	switch db.dialect {
+	case sqldb.MySQL:
+		t.upsertOne, t.readOne = &prepared{direct: plain, life: life}, &prepared{direct: plain, life: life}
+	case sqldb.SQLite:
+		t.upsertOne, t.writer = eagerWriter(plain), eagerWriter(plain)
+	case sqldb.Postgres: // pgx prepares by itself, unless told that a pooler forbids it.
 	}
 	return t
 }
 
-// via returns one if a statement is about one row, and otherwise the pool.
-func (t table) via(one runner, rows int) runner {
-	if rows == 1 {
-		return one
-	}
-	return t.pool
+// direct hands statements to a pool as they are.
+type direct struct{ pool *sql.DB }
+
+func (d direct) run(ctx context.Context, statement string, args []any) ([]row, error) {
+	return collect(d.pool.QueryContext(ctx, statement, args...))
 }
 
 // A row is a journal, and the database's time when it was read.
@@ -73,7 +78,11 @@ func (t table) append(ctx context.Context, writes []write) (map[string]row, erro
 	// All statements lock rows in the same order.
 	slices.SortFunc(writes, func(a, b write) int { return strings.Compare(a.name, b.name) })
 	statement, args := t.upsert(writes)
-	rows, err := query(ctx, t.via(t.upsertOne, len(writes)), statement, args...)
+	via := t.writer
+	if len(writes) == 1 {
+		via = t.upsertOne
+	}
+	rows, err := query(ctx, via, statement, args...)
 	if err != nil || len(rows) > 0 {
 		return byName(rows), err
 	}
@@ -87,7 +96,11 @@ func (t table) append(ctx context.Context, writes []write) (map[string]row, erro
 // read returns those of the named rows that exist.
 func (t table) read(ctx context.Context, names []string) (map[string]row, error) {
 	named, args := t.named(names)
-	rows, err := query(ctx, t.via(t.readOne, len(names)), t.selectWhere(named), args...)
+	via := t.reader
+	if len(names) == 1 {
+		via = t.readOne
+	}
+	rows, err := query(ctx, via, t.selectWhere(named), args...)
 	return byName(rows), err
 }
 
@@ -97,7 +110,7 @@ func (t table) scan(ctx context.Context, prefix string, before micros) iter.Seq2
 	statement := fmt.Sprintf("%s ORDER BY name LIMIT %d", t.selectWhere(t.from), maxRows)
 	return func(yield func([]row, error) bool) {
 		for from := prefix; ; {
-			page, err := query(ctx, t.pool, statement, []byte(from), before)
+			page, err := query(ctx, t.reader, statement, []byte(from), before)
 			page = slices.DeleteFunc(page, func(r row) bool { return !strings.HasPrefix(r.name, prefix) })
 			if !yield(page, err) || len(page) < maxRows {
 				return
@@ -110,40 +123,42 @@ func (t table) scan(ctx context.Context, prefix string, before micros) iter.Seq2
 // delete removes the named rows, unless they were written at or after the given time.
 func (t table) delete(ctx context.Context, names []string, before micros) error {
 	named, args := t.named(names)
-	return explain(sqldb.Retry(ctx, func() error {
-		_, err := t.pool.ExecContext(ctx, t.remove(named), append(args, before)...)
-		return err
-	}))
+	_, err := query(ctx, t.writer, t.remove(named), append(args, before)...)
+	return err
 }
 
 func (t table) selectWhere(condition string) string {
 	return "SELECT name, journal, " + t.now + " FROM tierlock_locks WHERE " + condition
 }
 
-// query repeats a statement that the database has undone to end a deadlock. It
-// returns rows only after the last: a write's rows are sent before it commits.
-func query(ctx context.Context, via runner, statement string, args ...any) ([]row, error) {
-	var all []row
-	err := sqldb.Retry(ctx, func() error {
-		all = all[:0]
-		rows, err := via.QueryContext(ctx, statement, args...)
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		var r row
-		for rows.Next() {
-			if err := rows.Scan(&r.name, &r.journal, &r.now); err != nil {
-				return err
-			}
-			all = append(all, r)
-		}
-		return rows.Err()
+// query repeats a statement that the database has undone to end a deadlock.
+func query(ctx context.Context, via runner, statement string, args ...any) (rows []row, err error) {
+	err = sqldb.Retry(ctx, func() (err error) {
+		rows, err = via.run(ctx, statement, args)
+		return err
 	})
 	if err != nil {
 		return nil, explain(err)
 	}
-	return all, nil
+	return rows, nil
+}
+
+func collect(rows *sql.Rows, err error) ([]row, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var (
+		all []row
+		r   row
+	)
+	for rows.Next() {
+		if err := rows.Scan(&r.name, &r.journal, &r.now); err != nil {
+			return nil, err
+		}
+		all = append(all, r)
+	}
+	return all, rows.Err()
 }
 
 func byName(rows []row) map[string]row {
