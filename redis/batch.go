@@ -14,8 +14,14 @@ import (
 	"github.com/tierlock/tierlock/tiered"
 )
 
-//go:embed lua/batch.lua
-var batchSource string
+var (
+	//go:embed lua/line.lua
+	lineLua string
+	//go:embed lua/batch.lua
+	batchLua string
+
+	batchSource = lineLua + batchLua
+)
 
 // The script knows these kinds of op beyond the contract's.
 const (
@@ -66,16 +72,25 @@ type header struct {
 	pause int64
 }
 
-// encode returns the script's one argument. Redis and Lua spend more on an argument than
+// encode returns the script's first argument. Redis and Lua spend more on an argument than
 // on unpacking a field.
 func (c *conn) encode(h header, ops []tiered.Op) []byte {
-	size := 64 + len(c.channel)
+	size, releases := 64, 0
 	for i := range ops {
 		size += 9 + len(c.names.prefix) + len(ops[i].Key) + len(ops[i].Owner)
+		if ops[i].Kind == tiered.Release {
+			releases++
+		}
+	}
+	// Releases are put off and done together if no two ops have the same key, and one command
+	// may name any keys. Lua passes a few thousand arguments at most.
+	var bulk byte
+	if _, plain := c.client.(*goredis.Client); plain && !c.redlock && releases > 2 && releases <= 4096 {
+		bulk = 1
 	}
 	b := make([]byte, 0, size)
 	b = appendNumber(appendNumber(appendNumber(b, h.epoch), h.floor), h.pause)
-	b = appendString(append(b, c.id...), c.channel)
+	b = append(append(b, bulk), c.id...)
 	for i := range ops {
 		op := &ops[i]
 		kind := op.Kind

@@ -107,6 +107,7 @@ func (c *conn) deliver(ctx context.Context, cluster *goredis.ClusterClient, clie
 	p.results = make([]tiered.Result, len(p.ops))
 	if cause := n.silence.Load(); cause != nil {
 		failAll(p.results, *cause)
+		c.poke()
 		return
 	}
 	pause, err := n.exec(ctx, client, p.ops, p.results)
@@ -141,7 +142,7 @@ func (c *conn) visit(ctx context.Context, cluster *goredis.ClusterClient, source
 		return
 	}
 	request := c.encode(header{floor: c.fence.Load(), pause: pause}, op)
-	cmd := scriptCmd{goredis.NewIntSliceCmd(ctx, "eval", batchSource, "1", name, request)}
+	cmd := scriptCmd{goredis.NewIntSliceCmd(ctx, "eval", batchSource, "1", name, request, c.channel)}
 	cmd.SetErr(cluster.Process(ctx, cmd))
 	h, err := cmd.read(op, result)
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 
 const scanCount = 1000
 
-// trailer ends a lock that batch.lua wrote.
+// trailer ends a lock that line.lua wrote.
 var trailer = regexp.MustCompile(`\ntierlock \d{15}$`)
 
 // List implements [tiered.Inspector]. It scans all keys of the database.
@@ -97,14 +97,18 @@ func parseLock(key, value string, ttl time.Duration, now time.Time) tiered.LockI
 	}
 	for line := range strings.Lines(value) {
 		f := strings.Fields(line)
-		if len(f) != 7 {
+		if len(f) < 5 {
 			continue
+		}
+		var share tiered.Share
+		if len(f) == 7 {
+			share = tiered.Share{Weight: int32(number(f[5])), Capacity: int32(number(f[6]))}
 		}
 		switch left := time.UnixMilli(number(f[2])).Sub(now); {
 		case left <= 0:
 		case f[1] == "h" || f[1] == "r":
 			l.Holders = append(l.Holders, tiered.HolderInfo{
-				Owner: f[0], Share: tiered.Share{Weight: int32(number(f[4])), Capacity: int32(number(f[5]))},
+				Owner: f[0], Share: share,
 				Age: max(now.Sub(time.UnixMicro(number(f[3]))), 0), Left: left, Revoked: f[1] == "r",
 			})
 		default:

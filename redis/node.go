@@ -94,9 +94,9 @@ func (n *node) send(ctx context.Context, client *goredis.Client, s *session, ops
 	}
 	var cmd scriptCmd
 	if request := n.c.encode(h, ops); h.epoch == 0 {
-		cmd.IntSliceCmd = goredis.NewIntSliceCmd(ctx, "evalsha", s.sha, "0", request)
+		cmd.IntSliceCmd = goredis.NewIntSliceCmd(ctx, "evalsha", s.sha, "0", request, n.c.channel)
 	} else {
-		cmd.IntSliceCmd = goredis.NewIntSliceCmd(ctx, "evalsha", s.sha, "1", s.state, request)
+		cmd.IntSliceCmd = goredis.NewIntSliceCmd(ctx, "evalsha", s.sha, "1", s.state, request, n.c.channel)
 	}
 
 	var shortfall error

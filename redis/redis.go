@@ -55,7 +55,8 @@ func Name(name string) Option { return func(t *Tier) { t.name = name } }
 func Prefix(prefix string) Option { return func(t *Tier) { t.names = names{prefix} } }
 
 // Replicas sets how many replicas must have a grant or a renewal before it counts. The
-// default is all that the master has online, which may be none. Zero never waits.
+// default is all that the master has online, which may be none; silent ones are left out
+// while the rest make a majority with the master. Zero never waits.
 func Replicas(n int) Option { return func(t *Tier) { t.replicas = &n } }
 
 // MaxPause limits how long a server that may have lost data holds back new grants for

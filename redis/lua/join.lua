@@ -14,7 +14,8 @@
 --   g:OWNER   until when requests of the owner are turned away
 
 local PRESENCE = 30000 -- ms for which a silent client stays in the roster, beyond its lease
-local CANDIDATES = 50000
+local SILENCE = 2 -- seconds without word from a replica, which reports every second
+local CANDIDATES = 50000 -- names for the state; enough for a node with a few slots
 
 local before, after, channel, client = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local lease, known, clean, floor = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == '1', tonumber(ARGV[8])
@@ -30,7 +31,14 @@ end
 local function announce(news) redis.pcall('PUBLISH', channel, news) end
 
 local run = string.match(info('server'), 'run_id:(%x+)') or ''
-local _, replicas = string.gsub(info('replication'), 'state=online', '')
+
+-- Grants wait for all replicas that are heard from. Silent ones are done without only while
+-- the rest make a majority with the master, which may otherwise be the one that is cut off.
+local online, heard = 0, 0
+for lag in string.gmatch(info('replication'), 'state=online,[^\n]-lag=(%d+)') do
+  online, heard = online + 1, heard + (tonumber(lag) < SILENCE and 1 or 0)
+end
+local replicas = math.max(heard, math.ceil(online / 2))
 
 -- Each node of a cluster keeps its state under the first name that falls in its slots.
 local state, fields
