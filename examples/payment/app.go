@@ -26,8 +26,9 @@ import (
 )
 
 const (
-	defaultDB = "sqlite://payment.db"
-	dbUsage   = "the database's `URL`: mysql://…, postgres://… or sqlite://FILE"
+	defaultFile = "payment.db"
+	defaultDB   = "sqlite://" + defaultFile
+	dbUsage     = "the database's `URL`: mysql://…, postgres://… or sqlite://FILE"
 
 	// The prefixes keep the example apart from whatever else uses the servers.
 	tablePrefix = "tierlock_shop_"
@@ -76,7 +77,7 @@ func (s settings) open(ctx context.Context) (_ *app, err error) {
 	}
 	// Instances that start together would otherwise race to create the same tables.
 	if err := a.locks.Do(ctx, "migration", a.migrate); err != nil {
-		return nil, fmt.Errorf("create tables: %w", err)
+		return nil, fmt.Errorf("lock and check the tables: %w", err)
 	}
 	s.gateway.DB = a.db
 	a.shop, err = shop.New(a.db, a.locks, s.gateway)

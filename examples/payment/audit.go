@@ -5,15 +5,19 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/tierlock/tierlock/examples/payment/shop"
 	"github.com/tierlock/tierlock/internal/dburl"
 )
 
 func audit(flags *flag.FlagSet) func(context.Context, io.Writer) error {
-	url := flags.String("db", defaultDB+"?mode=rw", dbUsage) // The mode keeps SQLite from creating the file.
+	url := flags.String("db", defaultDB, dbUsage)
 	flags.String("redis", "", "ignored, so that audit takes the `URL`s of serve")
 	return func(ctx context.Context, out io.Writer) error {
+		if _, err := os.Stat(defaultFile); *url == defaultDB && err != nil { // Opening would create it.
+			return fmt.Errorf("no books to audit: run serve in this folder first, or name a database with -db (%w)", err)
+		}
 		db, err := openDB(ctx, *url)
 		if err != nil {
 			return err

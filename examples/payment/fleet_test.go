@@ -24,7 +24,7 @@ var full = flag.Bool("full", false, "sell 1,000 items to 20,000 buyers in TestFl
 // A fleet is a client of several instances, as a load balancer and a retrying client make one.
 type fleet struct {
 	instances []*instance
-	// cut counts the requests that had reached an instance when it died.
+	// cut counts the requests whose connection broke.
 	cut atomic.Int64
 }
 
@@ -53,7 +53,7 @@ func crowd(t *testing.T, n int, do func(ctx context.Context, i int) error) {
 	ctx, cancel := context.WithTimeout(t.Context(), 4*patience)
 	defer cancel()
 	calls, ctx := errgroup.WithContext(ctx)
-	calls.SetLimit(min(n/10+1, 192))
+	calls.SetLimit(min(n/20, 192))
 	for i := range n {
 		calls.Go(func() error { return do(ctx, i) })
 	}

@@ -119,7 +119,7 @@ func (in *instance) testTransfers(t *testing.T) {
 	first := in.post(t, http.StatusCreated, "/transfers", a, transfer(a, b, 30))
 	assert.Equal(t, first.body, in.post(t, http.StatusCreated, "/transfers", a, transfer(a, b, 30)).body)
 	in.post(t, http.StatusPaymentRequired, "/transfers", "", transfer(a, b, 71))
-	in.post(t, http.StatusNotFound, "/transfers", "", transfer(a, "nobody", 1))
+	assert.Equal(t, "account:nobody: not found", in.post(t, http.StatusNotFound, "/transfers", "", transfer(a, "nobody", 1)).text("error"))
 	in.post(t, http.StatusBadRequest, "/transfers", "", transfer(a, a, 1))
 	assert.Equal(t, "overflow", in.post(t, http.StatusUnprocessableEntity, "/transfers", "", transfer(a, full, 1)).text("code"))
 
@@ -209,9 +209,9 @@ func (in *instance) testBadRequests(t *testing.T) {
 		withAmount("-5"):                   "amount must be from 1",
 		withAmount("null"):                 "amount must be from 1",
 		withAmount("9223372036854775807"):  "amount must be from 1",
-		withAmount("9223372036854775808"):  "whole numbers",
-		withAmount("1.5"):                  "whole numbers",
-		withAmount(`"5"`):                  "amount cannot be a JSON string",
+		withAmount("9223372036854775808"):  "amount must be a whole number",
+		withAmount("1.5"):                  "amount must be a whole number",
+		withAmount(`"5"`):                  "amount must be a whole number",
 		withAmount(`1,"amuont":2`):         `unknown field "amuont"`,
 		withAmount("1") + "}":              "goes on",
 		amount("a' OR '1'='1", 1):          "account must have",

@@ -13,6 +13,8 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+
+	"github.com/redis/go-redis/v9/logging"
 )
 
 const usage = `Usage:
@@ -27,6 +29,7 @@ type command func(*flag.FlagSet) func(ctx context.Context, out io.Writer) error
 var commands = map[string]command{"demo": demo, "serve": serve, "audit": audit}
 
 func main() {
+	logging.Disable() // The pipeline reports an outage, and go-redis would add a line for every dial.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -58,9 +61,13 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprint(stderr, "payment: only flags may follow the command\n\n", usage)
 		return 2
 	}
-	if err := start(ctx, stdout); err != nil {
+	switch err := start(ctx, stdout); {
+	case err == nil:
+		return 0
+	case ctx.Err() != nil && errors.Is(err, context.Canceled):
+		fmt.Fprintln(stderr, "payment: interrupted")
+	default:
 		fmt.Fprintln(stderr, "payment:", err)
-		return 1
 	}
-	return 0
+	return 1
 }

@@ -22,5 +22,8 @@ policies:
     wait: 2s
     max_hold: 30s
 
+  - match: "migration"
+    lease: 30s
+
   - match: "job:*"
     wait: 1m

@@ -65,7 +65,7 @@ func TestRecipesForLocks(t *testing.T) {
 	work := func(context.Context) error { time.Sleep(time.Second); return nil }
 	ship, rebuild, read, write, export := work, work, work, work, work
 	for name, c := range map[string]struct {
-		seconds time.Duration
+		seconds int
 		recipe  func(context.Context, *tiered.Pipeline) error
 	}{
 		"Do": {12, func(ctx context.Context, p *tiered.Pipeline) error {
@@ -116,7 +116,7 @@ func TestRecipesForLocks(t *testing.T) {
 					processes.Go(func() error { return c.recipe(t.Context(), p) })
 				}
 				require.NoError(t, processes.Wait())
-				assert.Equal(t, c.seconds*time.Second, time.Since(start).Truncate(time.Second))
+				assert.Equal(t, c.seconds, int(time.Since(start).Seconds()))
 			})
 		})
 	}
@@ -245,11 +245,14 @@ func TestRecipeForReplicas(t *testing.T) {
 	accounts, err := dbversion.New[Account](primary, pipeline(t, locktest.NewMemory()), "account")
 	require.NoError(t, err)
 
-	var seen int64
-	err = accounts.Apply(ctx, id, func(a *Account, w *dbversion.Writes) error {
-		seen = a.Version + 1 // the version that this call commits
-		return debit(a, w)
-	})
+	write := func() (seen int64, err error) {
+		row := accounts.Row(id)
+		if err := dbversion.Apply(ctx, dbversion.Rows{row}, func(w *dbversion.Writes) error { return debit(row.Get(), w) }); err != nil {
+			return 0, err
+		}
+		return row.Get().Version, nil
+	}
+	seen, err := write()
 	require.NoError(t, err)
 	read := func(seen int64) (Account, error) {
 		a, err := gorm.G[Account](replica).Where("id = ? AND version >= ?", id, seen).Take(ctx)

@@ -17,7 +17,8 @@ import (
 func TestServeByDefaultKeepsItsBooksInTheFolder(t *testing.T) {
 	t.Chdir(t.TempDir())
 	code, _, stderr := payment(t, "audit")
-	assert.Equal(t, 1, code, stderr)
+	assert.Equal(t, 1, code)
+	assert.Contains(t, stderr, "run serve in this folder first")
 	assert.NoFileExists(t, "payment.db")
 
 	first, second := startInstance(t), startInstance(t)

@@ -11,6 +11,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"strings"
 
 	"github.com/tierlock/tierlock/examples/payment/shop"
@@ -106,9 +107,10 @@ func decode(body io.Reader, req any) error {
 	err = d.Decode(req)
 	wrongType, _ := errors.AsType[*json.UnmarshalTypeError](err)
 	switch {
+	case wrongType != nil && wrongType.Type == reflect.TypeFor[shop.Money]():
+		return fmt.Errorf("%w: %s must be a whole number of minor units, up to %d", shop.ErrInvalid, wrongType.Field, shop.MaxMoney)
 	case wrongType != nil && wrongType.Field != "":
-		return fmt.Errorf("%w: %s cannot be a JSON %s; amounts are whole numbers of minor units, up to %d",
-			shop.ErrInvalid, wrongType.Field, wrongType.Value, shop.MaxMoney)
+		return fmt.Errorf("%w: %s cannot be a JSON %s", shop.ErrInvalid, wrongType.Field, wrongType.Value)
 	case wrongType != nil || errors.Is(err, io.EOF):
 		return fmt.Errorf("%w: the body must be a JSON object", shop.ErrInvalid)
 	case err != nil:

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 
 	"github.com/tierlock/tierlock/dbversion"
 	"github.com/tierlock/tierlock/examples/payment/shop"
@@ -52,7 +53,7 @@ var answers = []struct {
 	{context.Canceled, http.StatusServiceUnavailable, "cancelled"},
 }
 
-// fail answers with the status that fits err. Only a refusal is quoted in full, because
+// fail answers with the status that fits err. Only a refusal is quoted, because
 // other errors name servers and tables.
 func fail(w http.ResponseWriter, r *http.Request, err error) {
 	status, problem := http.StatusInternalServerError, Problem{"internal", "internal error"}
@@ -63,7 +64,7 @@ func fail(w http.ResponseWriter, r *http.Request, err error) {
 		}
 	}
 	if status < http.StatusTooManyRequests {
-		problem.Message = err.Error()
+		problem.Message = refusal(err)
 	} else {
 		w.Header().Set("Retry-After", "1")
 		problem.Message += "; repeat the request with the same " + KeyHeader
@@ -72,4 +73,12 @@ func fail(w http.ResponseWriter, r *http.Request, err error) {
 		slog.ErrorContext(r.Context(), "request failed", "route", r.Pattern, "error", err)
 	}
 	reply(w, r, status, problem, nil)
+}
+
+// refusal leaves out the library's account of tiers, which means nothing to a client.
+func refusal(err error) string {
+	if e, ok := errors.AsType[*tiered.Error](err); ok {
+		return fmt.Sprintf("%s: %v", strings.TrimSuffix(e.Key, ":"), e.Kind)
+	}
+	return err.Error()
 }
