@@ -19,6 +19,9 @@ type flight struct {
 	groups [][]*call
 	// mayWait lets a unit on a single row wait for that row's lock.
 	mayWait bool
+	// rush has rows locked as they are read, which saves reading them again to check
+	// them. The price is that they are locked while the functions run.
+	rush bool
 	// awaited is a row to lock first.
 	awaited *target
 
@@ -51,7 +54,7 @@ func (f *flight) run() {
 		calls = slices.DeleteFunc(calls, func(c *call) bool { return !c.join(a) })
 		a.leave()
 		if len(calls) > 0 {
-			u = newUnit(calls, f.mayWait)
+			u = newUnit(calls, f.mayWait, f.rush)
 			u.mayWait = u.mayWait && u.size == 1
 			start := time.Now()
 			err := f.attempt(ctx, u)

@@ -20,6 +20,8 @@ const (
 	maxWaiters, maxFlights = 4, 8
 	// maxPassedOver is how often later calls may take a row from under an earlier one.
 	maxPassedOver = 2
+	// A queue is in a rush while it boards rushCalls within rushPeriod.
+	rushCalls, rushPeriod = 200, 100 * time.Millisecond
 	// maxYields bounds how often a flight gives way to callers before it boards.
 	maxYields = 8
 	// pollPause is how long a call that may not wait for a row lock pauses instead.
@@ -40,6 +42,7 @@ type queue struct {
 	busy  map[string]*flight
 	// Each flight, from launch to landing, counts as running or as slow.
 	running, slow int
+	pace          pace
 }
 
 func (q *queue) push(c *call) {
@@ -120,10 +123,27 @@ func (q *queue) board() *flight {
 			q.occupy(f, c.targets[i].key)
 		}
 	}
-	f.groups = [][]*call{calls}
+	f.groups, f.rush = [][]*call{calls}, q.pace.rush(len(calls))
 	f.timer = time.AfterFunc(slowAfter, func() { q.age(f) })
 	q.launch()
 	return f
+}
+
+// A pace counts the calls that board in each period.
+type pace struct {
+	since         time.Time
+	this, earlier int
+}
+
+// rush counts calls in, and reports whether there were enough for a rush before them.
+func (p *pace) rush(calls int) bool {
+	if age := time.Since(p.since); age >= 2*rushPeriod {
+		*p = pace{since: time.Now()}
+	} else if age >= rushPeriod {
+		*p = pace{since: time.Now(), earlier: p.this}
+	}
+	p.this += calls
+	return max(p.this-calls, p.earlier) >= rushCalls
 }
 
 // ahead returns a flight that has one of c's rows, and that row, or nil.

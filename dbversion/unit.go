@@ -86,7 +86,7 @@ type row struct {
 	lent, before reflect.Value
 }
 
-func newUnit(calls []*call, mayWait bool) *unit {
+func newUnit(calls []*call, mayWait, rush bool) *unit {
 	u := &unit{calls: calls, steps: make([]step, len(calls)), mayWait: mayWait, id: rand.Int64()}
 	targets := 0
 	for _, c := range calls {
@@ -98,7 +98,8 @@ func newUnit(calls []*call, mayWait bool) *unit {
 			t := &c.targets[j]
 			r := u.row(t)
 			// With no lock service to keep processes apart, they take turns at the row's lock.
-			r.rowlock = r.rowlock || t.rowlock || c.degraded && c.conflicts > 0
+			// To lock an absent row, MySQL locks the gap, in which others may be creating theirs.
+			r.rowlock = r.rowlock || t.rowlock || !t.create && (rush || c.degraded && c.conflicts > 0)
 			rows = append(rows, r)
 		}
 		u.steps[i].call, u.steps[i].rows = c, rows[len(rows)-len(c.targets):]

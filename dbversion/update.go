@@ -67,7 +67,7 @@ func (c *call) judge(ctx context.Context, refusal, err error) error {
 // attempt runs one unit for c.
 func (c *call) attempt(ctx context.Context) (o outcome, err error) {
 	start := time.Now()
-	u := newUnit([]*call{c}, true)
+	u := newUnit([]*call{c}, true, false)
 	ctx = context.WithValue(ctx, updating{}, updating{c})
 	if err := u.begin(ctx); err != nil {
 		return outcome{}, err
