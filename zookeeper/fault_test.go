@@ -187,3 +187,17 @@ func TestFailover(t *testing.T) {
 	cluster := testserver.Private(t, testserver.StartZooKeeper, testserver.ZooKeeperConfig{Nodes: 3})
 	sessiontest.SurvivesFailover(t, mustOpen(t, cluster.URL()), cluster)
 }
+
+func TestSilentServerIsLeftAfterOneTimeout(t *testing.T) {
+	t.Parallel()
+	server := shared(t)
+	proxies := []*netfault.Proxy{netfault.New(t, server.Addr()), netfault.New(t, server.Addr())}
+	c := sessiontest.Connect(t, mustOpen(t, "zookeeper://"+proxies[0].Addr()+","+proxies[1].Addr()+sessiontest.Prefix()))
+	c.Lease = time.Hour // Nothing else would notice within the test's patience.
+	c.Expect(tiered.OK, tiered.Try, key, "holder")
+	for _, proxy := range proxies {
+		proxy.Hold(netfault.Both)
+		c.Expect(tiered.OK, tiered.Renew, key, "holder")
+		proxy.Heal()
+	}
+}

@@ -184,3 +184,16 @@ func TestBadSettings(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "eu", backend.Name())
 }
+
+func TestRefusedWriteIsNoUnknownOutcome(t *testing.T) {
+	t.Parallel()
+	server, path := shared(t), sessiontest.Prefix()
+	_, err := dial(t, server.Addr()).Create(path, []byte("1"), zk.FlagPersistent, zk.WorldACL(zk.PermRead))
+	require.NoError(t, err)
+	v, err := zookeeper.NewValue[int](zookeeper.New(server.Addrs()), sessiontest.Pipeline(t), path)
+	require.NoError(t, err)
+	defer v.Close()
+	err = v.Update(sessiontest.Context(t), func(n *int) error { *n++; return nil })
+	require.ErrorIs(t, err, tiered.ErrUnavailable)
+	require.ErrorIs(t, err, zk.ErrNoAuth)
+}

@@ -72,6 +72,8 @@ func TestInProcessClient(t *testing.T) {
 	_, client := start(t)
 	locktest.Run(t, locktest.Harness{
 		InProcess: true,
+		// The unbuffered pipe of v3client deadlocks when many watches end at once.
+		Lacks: locktest.Push,
 		Open: func(_, namespace string) ([]tiered.Tier, error) {
 			return []tiered.Tier{etcd.New(client, etcd.Prefix("/"+namespace+"/"))}, nil
 		},
