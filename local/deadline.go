@@ -8,7 +8,7 @@ import (
 
 // sweepDelay is how long a waiter may go without a timer. Most are seated sooner, and
 // starting and stopping one would be a sixth of the cost of a hand-off.
-const sweepDelay = 20 * time.Millisecond
+const sweepDelay = 100 * time.Millisecond
 
 // watch sees to it that w, which has just joined e's queue, gives up in time.
 func (s *shard) watch(e *entry, w *waiter, c *tiered.Claim) {

@@ -190,3 +190,20 @@ func TestAGroupSharesOneGrantAndExcludesOthers(t *testing.T) {
 		assert.NoError(t, other.granted(t).Unlock())
 	})
 }
+
+func TestAGroupsCallThatWaitsForOneKeyDoesNotHoldUpAnother(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		payer := b.hold("payer")
+		transfer := start(func() (*tiered.Lease, error) {
+			return a.LockMany(t.Context(), []string{"merchant", "payer"}, tiered.ForCommit(tiered.NewGroup()))
+		})
+		time.Sleep(time.Second)
+		assert.True(t, b.free("merchant"))
+
+		time.Sleep(wait / 2)
+		require.NoError(t, payer.Unlock())
+		transfer.granted(t)
+		assert.False(t, b.free("merchant"))
+		assert.False(t, b.free("payer"))
+	})
+}

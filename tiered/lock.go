@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // MaxKeys is the most keys in one call.
@@ -127,7 +128,8 @@ func (r *request) lock(keys []string) (l *Lease, err *Error) {
 }
 
 // attempt takes sorted keys, all or none. It returns neither lease nor error if it
-// should be repeated, because it lost one key or tier while it waited for another.
+// should be repeated, because it has stepped aside, or lost one key or tier while it waited
+// for another.
 func (r *request) attempt(keys []string, lead string) (*Lease, *Error) {
 	p := r.p
 	l := newLease(r.ctx, p, len(keys))
@@ -138,10 +140,19 @@ func (r *request) attempt(keys []string, lead string) (*Lease, *Error) {
 		if key == lead {
 			l.lead = pt
 		}
-		if err := r.take(l.outer, pt); err != nil {
+		if i > 0 && r.group != nil {
+			r.pause = r.now.add(asideAfter << r.asides)
+		}
+		err := r.take(l.outer, pt)
+		paused := r.pause != 0 && r.now >= r.pause
+		r.pause = 0
+		if err != nil {
 			p.unpin(gen, len(keys)-i-1)
 			l.parts = l.parts[:i+1]
 			l.drop(r.now, nil)
+			if paused && errors.Is(err, ErrTimeout) {
+				err = r.stepAside(key)
+			}
 			return nil, err
 		}
 	}
@@ -159,6 +170,21 @@ func (r *request) attempt(keys []string, lead string) (*Lease, *Error) {
 		return nil, r.fail(loss.Key, loss.Tier, ErrTimeout, loss.Cause)
 	}
 	return nil, nil
+}
+
+// asideAfter is how long a group's call first waits for one key while it holds others. Its
+// share of a hot key's grant holds up that key's calls in the whole fleet meanwhile.
+const asideAfter = 250 * time.Millisecond
+
+// stepAside waits, holding nothing, until key has been free. The next attempt has twice the
+// patience, so that a call whose keys are all busy does not starve.
+func (r *request) stepAside(key string) *Error {
+	r.asides = min(r.asides+1, 16)
+	l, err := r.attempt([]string{key}, key)
+	if l != nil {
+		l.drop(r.now, nil)
+	}
+	return err
 }
 
 // take fills in pt: by re-entry if it can, and otherwise from the tiers. On failure,

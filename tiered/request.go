@@ -17,6 +17,10 @@ type request struct {
 	start instant
 	// now is read anew after every wait, and so is always recent.
 	now instant
+	// pause, if set, ends the present wait early, for the call to step aside. It has done
+	// so asides times.
+	pause  instant
+	asides uint8
 	// waited says that the call has blocked, and contended that it did so behind
 	// another holder.
 	waited, contended bool
@@ -48,7 +52,13 @@ func (r *request) conclude(key string, l *Lease, err *Error) (*Lease, error) {
 func (r *request) woke() { r.now, r.waited = r.p.clock.now(), true }
 
 // deadline is when waiting in all tiers together must end.
-func (r *request) deadline(pl *plan) instant { return r.start.add(cmp.Or(r.wait, pl.Wait)) }
+func (r *request) deadline(pl *plan) instant {
+	end := r.start.add(cmp.Or(r.wait, pl.Wait))
+	if r.pause != 0 {
+		return min(end, r.pause)
+	}
+	return end
+}
 
 // patience is how long the call may wait in a tier that it enters now.
 func (r *request) patience(pl *plan, tierWait time.Duration) time.Duration {

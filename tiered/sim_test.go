@@ -213,7 +213,8 @@ func (s *simulation) call(n *simNode, name string, r *rand.Rand) {
 		}
 	case 6:
 		h.group = n.group
-		h.lease, err = n.Lock(ctx, key, tiered.ForCommit(n.group))
+		h.keys = slices.Compact([]string{key, keys[r.IntN(len(keys))]})
+		h.lease, err = n.LockMany(ctx, h.keys, tiered.ForCommit(n.group))
 	default:
 		h.lease, err = n.Lock(ctx, key)
 	}
