@@ -124,8 +124,8 @@ func (s *scene) requireTokenAbove(earlier int64, lease *tiered.Lease) {
 	}
 }
 
-func (c *client) requireBusy(key string, opts ...tiered.Option) {
-	_, err := c.TryLock(c.s.Context(), key, opts...)
+func (c *client) requireBusy(key string) {
+	_, err := c.TryLock(c.s.Context(), key)
 	require.ErrorIs(c.s, err, tiered.ErrBusy)
 }
 

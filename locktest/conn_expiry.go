@@ -21,7 +21,7 @@ var expiryCases = []testCase{
 func grantLastsAsLongAsPromised(s *scene) {
 	a, b := s.probe(), s.probe()
 	a.lease = s.shortLease()
-	b.requireFree(key)
+	b.requireFree()
 	// One grant ends on the promise of its Try, and the other on that of a Renew.
 	renewed, fence := a.take("renewed", exclusive)
 	time.Sleep(a.lease / 3)
@@ -52,9 +52,9 @@ func deadWaitersExpireSideBySide(s *scene) {
 	dead.lease = s.shortLease()
 	holder, _ := a.take(key, exclusive)
 	for range 30 { // A lease each, one after another, would be far beyond patience.
-		dead.enqueue(key, exclusive)
+		dead.enqueue(exclusive)
 	}
-	waiter := a.enqueue(key, exclusive)
+	waiter := a.enqueue(exclusive)
 	require.NoError(s, dead.close())
 	holder.release()
 	waiter.acquire()
@@ -64,7 +64,7 @@ func waiterKeepsItsPlaceBeyondItsLease(s *scene) {
 	a, b := s.probe(), s.probe()
 	b.lease = s.shortLease()
 	holder, _ := a.take(key, exclusive)
-	first, second := b.enqueue(key, exclusive), a.enqueue(key, exclusive)
+	first, second := b.enqueue(exclusive), a.enqueue(exclusive)
 	throughout(b.lease*3/2, func() {
 		second.expect(tiered.Acquire, tiered.Queued)
 		first.expect(tiered.Acquire, tiered.Queued)
@@ -82,7 +82,7 @@ func deadHoldersShareComesBack(s *scene) {
 	dead.take(key, half)
 	require.NoError(s, dead.close())
 	a.request(key, half).acquire()
-	a.requireBusy(key, half)
+	a.requireBusy(half)
 	survivor.expect(tiered.Renew, tiered.OK)
 }
 
@@ -100,7 +100,7 @@ func closeWaitsForNoServer(s *scene) {
 	address, faults := s.link()
 	a := s.probeAt(address)
 	a.take(key, exclusive)
-	a.enqueue(key, exclusive)
+	a.enqueue(exclusive)
 	faults.Partition()
 	defer faults.Heal()
 	require.NoError(s, await(s, "Close returns", async(s, a.close)))

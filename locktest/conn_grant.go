@@ -32,15 +32,15 @@ func grantExcludesOthers(s *scene) {
 	holder := a.request(key, exclusive)
 	holder.Owner += strings.Repeat("x", tiered.MaxOwnerLen-len(holder.Owner))
 	holder.expect(tiered.Try, tiered.OK)
-	b.requireBusy(key, exclusive)
-	a.requireBusy(key, exclusive) // Owners are told apart even within one session.
+	b.requireBusy(exclusive)
+	a.requireBusy(exclusive) // Owners are told apart even within one session.
 	holder.expect(tiered.Renew, tiered.OK)
 	holder.release()
-	b.requireFree(key) // The refused tries have left nothing.
+	b.requireFree() // The refused tries have left nothing.
 
 	holder = a.request(key, exclusive)
 	holder.expect(tiered.Acquire, tiered.OK)
-	b.requireBusy(key, exclusive)
+	b.requireBusy(exclusive)
 }
 
 func racingTriesHaveOneWinner(s *scene) {
@@ -48,7 +48,7 @@ func racingTriesHaveOneWinner(s *scene) {
 	keys := numberedKeys(min(16, probes[0].maxBatch))
 	var races []<-chan []tiered.Result
 	for _, p := range probes {
-		p.requireFree(key) // Connect first, so that the race is close.
+		p.requireFree() // Connect first, so that the race is close.
 	}
 	for _, p := range probes {
 		ops := opsOf(tiered.Try, p.requests(keys))
@@ -85,7 +85,7 @@ func opsCanBeReplayed(s *scene) {
 		holder.expect(tiered.Renew, tiered.OK)
 		holder.inDoubt().expect(tiered.Renew, tiered.OK)
 
-		waiter := b.enqueue(key, exclusive)
+		waiter := b.enqueue(exclusive)
 		waiter.expect(tiered.Acquire, tiered.Queued)
 		waiter.inDoubt().expect(tiered.Acquire, tiered.Queued)
 
@@ -94,17 +94,17 @@ func opsCanBeReplayed(s *scene) {
 		waiter.acquire()
 		again := holder.inDoubt().do(tiered.Release)
 		require.Contains(s, []string{"OK", "Gone"}, statusNames[again.Status])
-		a.requireBusy(key, exclusive)
+		a.requireBusy(exclusive)
 		waiter.expect(tiered.Renew, tiered.OK)
 		waiter.release()
-		a.requireFree(key)
+		a.requireFree()
 	}
 }
 
 func renewNeverCreates(s *scene) {
 	a, b := s.probe(), s.probe()
 	a.request(key, exclusive).expect(tiered.Renew, tiered.Gone)
-	b.requireFree(key)
+	b.requireFree()
 
 	former, _ := a.take(key, exclusive)
 	former.release()
@@ -113,7 +113,7 @@ func renewNeverCreates(s *scene) {
 	former.expect(tiered.Renew, tiered.Gone)
 	holder.expect(tiered.Renew, tiered.OK)
 	holder.release()
-	b.requireFree(key)
+	b.requireFree()
 }
 
 func releaseHeedsTheOwner(s *scene) {
@@ -125,12 +125,12 @@ func releaseHeedsTheOwner(s *scene) {
 	otherCase.Owner = strings.ToUpper(holder.Owner)
 	for _, stranger := range []request{b.request(key, exclusive), a.request(key, exclusive), namesake, otherCase} {
 		stranger.expect(tiered.Release, tiered.Gone)
-		b.requireBusy(key, exclusive)
+		b.requireBusy(exclusive)
 	}
-	b.enqueue(key, exclusive).release()
+	b.enqueue(exclusive).release()
 	holder.expect(tiered.Renew, tiered.OK)
 	holder.release()
-	b.requireFree(key)
+	b.requireFree()
 }
 
 // lateRequestBlocksNobody plays a request that was given up, and that reaches
@@ -163,7 +163,7 @@ func fencesRise(s *scene) {
 			holder.release()
 			holder, fence = p.take(key, exclusive)
 		} else {
-			next := p.enqueue(key, exclusive)
+			next := p.enqueue(exclusive)
 			holder.release()
 			holder, fence = next, next.acquire().Fence
 		}
@@ -177,13 +177,13 @@ func raiseLiftsLaterFences(s *scene) {
 	holder, fence := a.take(key, exclusive)
 	holder.withValue(1).expect(tiered.Raise, tiered.OK) // It lowers nothing.
 	holder.release()
-	require.Greater(s, b.requireFree(key), fence)
+	require.Greater(s, b.requireFree(), fence)
 
 	// The larger steps are beyond any clock, and the last is close to the limit.
 	for _, step := range []int64{1000, 1 << 46, tiered.MaxFence / 2} {
 		holder, fence = a.take(key, exclusive)
 		floor := fence + step
-		waiter := b.enqueue(key, exclusive) // Its place is older than the Raise.
+		waiter := b.enqueue(exclusive) // Its place is older than the Raise.
 		holder.withValue(floor).expect(tiered.Raise, tiered.OK)
 		holder.withValue(floor).inDoubt().expect(tiered.Raise, tiered.OK)
 		holder.withValue(floor-1).expect(tiered.Raise, tiered.OK)
@@ -192,10 +192,10 @@ func raiseLiftsLaterFences(s *scene) {
 		require.Greater(s, next, floor, "the fence of a waiter")
 		waiter.release()
 
-		later := a.requireFree(key)
+		later := a.requireFree()
 		require.Greater(s, later, next, "the fence after the key was free")
 		newcomer := s.probe()
-		require.Greater(s, newcomer.requireFree(key), later, "the fence of a new Conn")
+		require.Greater(s, newcomer.requireFree(), later, "the fence of a new Conn")
 		require.NoError(s, newcomer.close())
 	}
 }
@@ -207,7 +207,7 @@ func marksOnlyRise(s *scene) {
 	first.expect(tiered.Mark, tiered.OK)
 	first.inDoubt().expect(tiered.Mark, tiered.OK)
 	holder.release()
-	b.requireFree(key)
+	b.requireFree()
 
 	mark := func(p *probe, key string, v int64, want tiered.Status) {
 		p.request(key, exclusive).withValue(v).expect(tiered.Mark, want)

@@ -28,7 +28,7 @@ func listShowsHoldersAndWaiters(s *scene) {
 	a, operator := s.probe(), s.probe()
 	require.Empty(s, operator.list(""))
 	holder, _ := a.take(key, exclusive)
-	first, second := a.enqueue(key, exclusive), a.enqueue(key, exclusive)
+	first, second := a.enqueue(exclusive), a.enqueue(exclusive)
 	first.expect(tiered.Acquire, tiered.Queued) // A re-check is no further waiter.
 
 	locks := operator.list("")
@@ -78,7 +78,7 @@ func revokedGrantStaysTaken(s *scene) {
 	a, operator := s.probe(), s.probe()
 	bystander, _ := a.take("other", exclusive)
 	holder, _ := a.take(key, exclusive)
-	waiter := operator.enqueue(key, exclusive)
+	waiter := operator.enqueue(exclusive)
 	require.False(s, operator.revoke(key, waiter.Owner), "a waiter holds nothing")
 	require.False(s, operator.revoke(key, bystander.Owner), "that owner holds another key")
 	require.False(s, operator.revoke("free", holder.Owner))

@@ -22,7 +22,7 @@ func queueIsFirstComeFirstServed(s *scene) {
 	holder, _ := probes[0].take(key, exclusive)
 	var queue []request
 	for i := range 12 { // More than nine, in case places are sorted as text.
-		queue = append(queue, probes[i%len(probes)].enqueue(key, exclusive))
+		queue = append(queue, probes[i%len(probes)].enqueue(exclusive))
 	}
 	queue[4].release() // Leaving the middle of the queue lets nobody in.
 	queue = append(queue[:4], queue[5:]...)
@@ -37,11 +37,11 @@ func queueIsFirstComeFirstServed(s *scene) {
 func tryPassesNoWaiter(s *scene) {
 	a, b := s.probe(), s.probe()
 	holder, _ := a.take(key, exclusive)
-	waiter := b.enqueue(key, exclusive)
+	waiter := b.enqueue(exclusive)
 	holder.release()
 	// The waiter has not come back for its grant yet.
-	a.requireBusy(key, exclusive)
-	waiter.acquire(a.enqueue(key, exclusive))
+	a.requireBusy(exclusive)
+	waiter.acquire(a.enqueue(exclusive))
 }
 
 // awaitByHints waits as a pipeline with no timer would: it repeats the Acquire
@@ -58,20 +58,20 @@ func releaseWakesTheNext(s *scene) {
 	// The first release may come before the Conn listens; later ones find it
 	// listening, and cannot count on a WakeAll.
 	for _, p := range []*probe{b, a, b, b} {
-		waiter := p.enqueue(key, exclusive)
+		waiter := p.enqueue(exclusive)
 		holder.release()
 		waiter.awaitByHints()
 		holder = waiter
 	}
 	if s.has(needFIFO) { // A waiter that leaves passes its turn on.
-		quitter, waiter := b.enqueue(key, exclusive), a.enqueue(key, exclusive)
+		quitter, waiter := b.enqueue(exclusive), a.enqueue(exclusive)
 		holder.release()
 		quitter.release()
 		waiter.awaitByHints()
 		holder = waiter
 	}
 	if s.has(needShares) { // All the readers that a release admits are woken.
-		first, second := a.enqueue(key, reader), b.enqueue(key, reader)
+		first, second := a.enqueue(reader), b.enqueue(reader)
 		holder.release()
 		first.awaitByHints()
 		second.awaitByHints()
@@ -83,7 +83,7 @@ func hintsResumeAfterACut(s *scene) {
 	a, b := s.probe(), s.probeAt(address)
 	for _, cut := range []bool{false, true, false} {
 		holder, _ := a.take(key, exclusive)
-		waiter := b.enqueue(key, exclusive)
+		waiter := b.enqueue(exclusive)
 		if cut {
 			faults.Cut()
 		}
@@ -97,10 +97,10 @@ func readersShareAndWritersWait(s *scene) {
 	a, b := s.probe(), s.probe()
 	first, fence1 := a.take(key, reader)
 	second, fence2 := b.take(key, reader)
-	b.requireBusy(key, exclusive)
-	writer := b.enqueue(key, exclusive)
-	a.requireBusy(key, reader)
-	third, fourth := a.enqueue(key, reader), b.enqueue(key, reader)
+	b.requireBusy(exclusive)
+	writer := b.enqueue(exclusive)
+	a.requireBusy(reader)
+	third, fourth := a.enqueue(reader), b.enqueue(reader)
 
 	second.release()
 	writer.expect(tiered.Acquire, tiered.Queued)
@@ -121,20 +121,20 @@ func weightsAddUpToTheCapacity(s *scene) {
 	a, b := s.probe(), s.probe()
 	two, _ := a.take(key, of5(2))
 	two.inDoubt().expect(tiered.Try, tiered.OK) // A replay is not counted again.
-	b.requireBusy(key, of5(4))
+	b.requireBusy(of5(4))
 	three, _ := b.take(key, of5(3))
-	a.requireBusy(key, of5(1))
+	a.requireBusy(of5(1))
 
 	// A light request that would fit does not pass a heavy one.
-	four, one := a.enqueue(key, of5(4)), b.enqueue(key, of5(1))
+	four, one := a.enqueue(of5(4)), b.enqueue(of5(1))
 	two.release()
 	one.expect(tiered.Acquire, tiered.Queued)
 	four.expect(tiered.Acquire, tiered.Queued)
-	b.requireBusy(key, of5(1))
+	b.requireBusy(of5(1))
 	three.release()
 	four.acquire()
 	one.acquire()
-	a.requireBusy(key, of5(1))
+	a.requireBusy(of5(1))
 }
 
 func otherCapacityIsRefused(s *scene) {
@@ -151,11 +151,11 @@ func otherCapacityIsRefused(s *scene) {
 	}
 	held, _ := a.take(key, of2)
 	requireRefused()
-	b.requireBusy(key, exclusive) // The whole lock disagrees with nobody.
+	b.requireBusy(exclusive) // The whole lock disagrees with nobody.
 	held.release()
 
 	held, _ = a.take(key, exclusive)
-	queued := a.enqueue(key, of2)
+	queued := a.enqueue(of2)
 	requireRefused()
 	queued.release()
 	held.release()

@@ -189,6 +189,6 @@ func leaderIsReplacedAndReturns(s *scene) {
 	s.unlock(interim)
 	s.requireTokenAbove(first.Token(), await(s, "the candidate leads again", terms))
 	resign()
-	await(s, "Lead returns", campaign)
+	require.ErrorIs(s, await(s, "Lead returns", campaign), context.Canceled)
 	b.awaitFree(key)
 }

@@ -148,19 +148,19 @@ func (p *probe) take(key string, share tiered.Share) (request, int64) {
 }
 
 // enqueue returns a request that waits for key.
-func (p *probe) enqueue(key string, share tiered.Share) request {
+func (p *probe) enqueue(share tiered.Share) request {
 	r := p.request(key, share)
 	r.expect(tiered.Acquire, tiered.Queued)
 	return r
 }
 
 // requireBusy checks that a newcomer cannot take the share.
-func (p *probe) requireBusy(key string, share tiered.Share) {
+func (p *probe) requireBusy(share tiered.Share) {
 	p.request(key, share).expect(tiered.Try, tiered.Busy)
 }
 
 // requireFree checks that a newcomer can take the key, and returns its fence.
-func (p *probe) requireFree(key string) int64 {
+func (p *probe) requireFree() int64 {
 	r, fence := p.take(key, exclusive)
 	r.release()
 	return fence

@@ -109,7 +109,7 @@ func openAccounts(url string, groups int) error {
 	if err != nil {
 		return err
 	}
-	defer dburl.Close(db) //nolint:errcheck // Everything has been committed.
+	defer dburl.Close(db)
 	if err := errors.Join(db.AutoMigrate(&account{}, &entry{}), dbversion.Migrate(db)); err != nil {
 		return err
 	}
@@ -126,7 +126,7 @@ func readBooks(url string) (history.Books, error) {
 	if err != nil {
 		return history.Books{}, err
 	}
-	defer dburl.Close(db) //nolint:errcheck // It only reads.
+	defer dburl.Close(db)
 	var accounts []account
 	var entries []entry
 	err = db.Transaction(func(tx *gorm.DB) error {

@@ -184,7 +184,7 @@ func (w *Worker) Shutdown() error {
 func (w *Worker) reap() error {
 	p := w.process
 	w.process = nil
-	for range p.replies { //nolint:revive // Wait may be called only once the output has been read.
+	for range p.replies { // Wait may be called only once the output has been read.
 	}
 	return p.cmd.Wait()
 }
