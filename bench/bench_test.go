@@ -121,8 +121,7 @@ func TestEveryContenderPassesTheChecks(t *testing.T) {
 			if c.Role == contender.Subject {
 				kind += " " + string(s.Op) + " " + string(s.Backend)
 			}
-			// Package redis tests its topologies, which are slow to start.
-			if ran[kind] || s.Backend == scenario.Sentinel || s.Backend == scenario.Cluster {
+			if ran[kind] {
 				continue
 			}
 			ran[c.Name], ran[kind] = true, true

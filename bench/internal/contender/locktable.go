@@ -19,7 +19,7 @@ func lockTablePeers() []Contender {
 }
 
 func createLockTable(ctx context.Context, env *Env) error {
-	db, err := env.plainDB(env.Backend, 1)
+	db, err := env.plainDB(ctx, env.Backend, 1)
 	if err != nil {
 		return err
 	}
@@ -32,8 +32,8 @@ func createLockTable(ctx context.Context, env *Env) error {
 
 // openLockTable locks by inserting a row under a unique index, and polls while that
 // fails. It is spared the expiry that a real one would need.
-func openLockTable(_ context.Context, env *Env, gated bool) (Func, error) {
-	db, err := env.plainDB(env.Backend, cmp.Or(env.Pool, 32))
+func openLockTable(ctx context.Context, env *Env, gated bool) (Func, error) {
+	db, err := env.plainDB(ctx, env.Backend, cmp.Or(env.Pool, 32))
 	if err != nil {
 		return nil, err
 	}

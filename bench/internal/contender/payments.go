@@ -90,8 +90,8 @@ func inTurn(places int, next Func) Func {
 	}
 }
 
-func openForUpdate(_ context.Context, env *Env) (Func, error) {
-	db, err := env.plainDB(env.Database, paymentPool(env))
+func openForUpdate(ctx context.Context, env *Env) (Func, error) {
+	db, err := env.plainDB(ctx, env.Database, paymentPool(env))
 	if err != nil {
 		return nil, err
 	}
@@ -111,8 +111,8 @@ func openForUpdate(_ context.Context, env *Env) (Func, error) {
 	}), nil
 }
 
-func openGuardedUpdate(_ context.Context, env *Env) (Func, error) {
-	db, err := env.plainDB(env.Database, paymentPool(env))
+func openGuardedUpdate(ctx context.Context, env *Env) (Func, error) {
+	db, err := env.plainDB(ctx, env.Database, paymentPool(env))
 	if err != nil {
 		return nil, err
 	}
@@ -134,8 +134,8 @@ func openGuardedUpdate(_ context.Context, env *Env) (Func, error) {
 }
 
 // openStacked has tierlock's three tiers, without their cooperation.
-func openStacked(_ context.Context, env *Env) (Func, error) {
-	db, err := env.plainDB(env.Database, cmp.Or(env.Pool, 64))
+func openStacked(ctx context.Context, env *Env) (Func, error) {
+	db, err := env.plainDB(ctx, env.Database, cmp.Or(env.Pool, 64))
 	if err != nil {
 		return nil, err
 	}

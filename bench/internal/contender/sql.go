@@ -40,7 +40,7 @@ type plainDB struct {
 	server scenario.Server
 }
 
-func (e *Env) plainDB(server scenario.Server, connections int) (plainDB, error) {
+func (e *Env) plainDB(ctx context.Context, server scenario.Server, connections int) (plainDB, error) {
 	db, err := e.DB(server)
 	if err != nil {
 		return plainDB{}, err
@@ -51,7 +51,23 @@ func (e *Env) plainDB(server scenario.Server, connections int) (plainDB, error) 
 	}
 	pool.SetMaxOpenConns(connections)
 	pool.SetMaxIdleConns(connections)
-	return plainDB{pool, server}, nil
+	return plainDB{pool, server}, e.connect(ctx, db)
+}
+
+// connect opens all the connections that a node can use, so that no run pays for that.
+func (e *Env) connect(ctx context.Context, db *gorm.DB) error {
+	pool, err := db.DB()
+	if err != nil {
+		return err
+	}
+	for range min(pool.Stats().MaxOpenConnections, e.nodeCallers()) {
+		conn, err := pool.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close() // back to the pool, once all are open
+	}
+	return nil
 }
 
 // bind rewrites the placeholders of query for db's server.

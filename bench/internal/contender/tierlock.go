@@ -21,6 +21,8 @@ type setup struct {
 	metrics bool
 	// rowLock has the database's row locks take the place of the lock service.
 	rowLock bool
+	// noWait has Redis grant without waiting for its replicas, as the peers do.
+	noWait bool
 }
 
 func tierlocks() []Contender {
@@ -31,6 +33,7 @@ func tierlocks() []Contender {
 			Name: "tierlock+metrics", Role: Variant, Prepare: migrate, Open: setup{metrics: true}.open,
 			Enters: func(s scenario.Scenario) bool { return usual(s) && s.Metrics },
 		},
+		{Name: "tierlock/no-wait", Role: Variant, Open: setup{noWait: true}.open, Enters: locksOn(scenario.Sentinel)},
 		{
 			Name: "tierlock/rowlock", Role: Variant, Prepare: migrate, Open: setup{rowLock: true}.open,
 			Enters: func(s scenario.Scenario) bool { return keepsLedger(s) && s.Database != scenario.SQLite },
@@ -56,13 +59,16 @@ func migrate(ctx context.Context, env *Env) error {
 	return nil
 }
 
-func (su setup) open(_ context.Context, env *Env) (Func, error) {
+func (su setup) open(ctx context.Context, env *Env) (Func, error) {
 	if !env.Op.Pays() {
 		p, err := su.pipeline(env)
 		return locks(env, p), err
 	}
 	db, err := env.DB(env.Database)
 	if err != nil {
+		return nil, err
+	}
+	if err := env.connect(ctx, db); err != nil {
 		return nil, err
 	}
 	p, err := su.pipeline(env)
@@ -84,7 +90,7 @@ func (su setup) pipeline(env *Env) (p *tiered.Pipeline, err error) {
 	if su.rowLock {
 		rules.Commit.Check = policy.RowLock
 	} else if env.Backend != scenario.None {
-		backend, err := openBackend(env)
+		backend, err := su.backend(env)
 		if err != nil {
 			return nil, err
 		}
@@ -101,11 +107,15 @@ func (su setup) pipeline(env *Env) (p *tiered.Pipeline, err error) {
 	return p, nil
 }
 
-func openBackend(env *Env) (tiered.Backend, error) {
+func (su setup) backend(env *Env) (tiered.Backend, error) {
 	url := env.backend().URL
 	switch env.Backend {
 	case scenario.Redis, scenario.Sentinel, scenario.Cluster:
-		return redis.New(goRedis(env)[0], redis.Prefix(env.Namespace)), nil
+		options := []redis.Option{redis.Prefix(env.Namespace)}
+		if su.noWait {
+			options = append(options, redis.Replicas(0))
+		}
+		return redis.New(goRedis(env)[0], options...), nil
 	case scenario.Redlock:
 		return redis.NewRedlock(goRedis(env), redis.Prefix(env.Namespace)), nil
 	case scenario.Etcd:

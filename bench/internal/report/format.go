@@ -128,6 +128,8 @@ func (v Verdict) format(x float64) string {
 	switch metric := v.Target.Metric; {
 	case metric == scenario.LeastShare || metric == scenario.MostShare:
 		return figure(100*x) + " %"
+	case metric == scenario.Starved:
+		return humanize.Comma(int64(x))
 	case metric == scenario.HeapGrowth || v.Target.Versus != "" || v.Target.Base != "":
 		return figure(x) + "×"
 	}

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -40,7 +41,7 @@ func (rs *Results) overview() [][]string {
 			peerName, peerThroughput = peer.Contender, figure(peer.Throughput)
 		}
 		rows = append(rows, []string{
-			r.Scenario.Name, strings.Join(r.Servers, ", "), peerName, peerThroughput,
+			r.Scenario.Name, cmp.Or(strings.Join(r.Servers, ", "), blank), peerName, peerThroughput,
 			figure(subject.Throughput), ratio(subject.Ratio), duration(peer.P99), duration(subject.P99),
 		})
 	}

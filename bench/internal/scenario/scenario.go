@@ -163,6 +163,8 @@ func (s Scenario) Validate() error {
 		return errors.New("only locks can be given work or be turned away")
 	case !s.Op.Pays() && (s.Wide || s.Once):
 		return errors.New("only payments have columns and idempotency keys")
+	case s.Op == Semaphore && s.Backend == Redlock:
+		return errors.New("a majority of independent servers cannot count permits")
 	case s.Op == Stripes && s.Keys != Hot:
 		return errors.New("stripes divide one hot key")
 	case s.RTT > 0 && (s.Backend == Sentinel || s.Backend == Cluster || s.Backend == SQLite || s.Database == SQLite):

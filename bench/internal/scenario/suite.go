@@ -109,7 +109,9 @@ func Suite() []Scenario {
 		{Name: "apply/postgres-zipf", Op: Apply, Keys: Zipf, Database: Postgres, Only: plainSQL + `|` + rowLock, Targets: []Target{times(4, plainSQL)}},
 
 		{Name: "postgres/hot", Backend: Postgres, Targets: []Target{times(100, lockTable)}},
+		{Name: "postgres/zipf", Backend: Postgres, Keys: Zipf, Only: lockTable, Targets: []Target{times(4, lockTable)}},
 		{Name: "postgres/distinct", Backend: Postgres, Keys: Distinct, Targets: []Target{times(3, lockTable)}},
+		{Name: "postgres/lone", Backend: Postgres, Keys: Distinct, Callers: 1, Targets: []Target{times(0.9, lockTable)}},
 
 		{Name: "mysql/hot", Backend: MySQL, Targets: []Target{times(100, lockTable)}},
 		{Name: "mysql/zipf", Backend: MySQL, Keys: Zipf, Targets: []Target{times(4, lockTable)}},
@@ -126,7 +128,7 @@ func Suite() []Scenario {
 		{Name: "zookeeper/distinct", Backend: ZooKeeper, Keys: Distinct, Targets: []Target{times(2, zkLock)}},
 		{Name: "zookeeper/lone", Backend: ZooKeeper, Keys: Distinct, Callers: 1, Targets: []Target{times(0.9, zkLock)}},
 
-		{Name: "sentinel/distinct", Backend: Sentinel, Keys: Distinct, Only: bestDistinct},
+		{Name: "sentinel/distinct", Backend: Sentinel, Keys: Distinct, Only: bestDistinct + `|no-wait`},
 		{Name: "cluster/distinct", Backend: Cluster, Keys: Distinct, Only: bestDistinct},
 		{Name: "redlock/hot", Backend: Redlock},
 		{Name: "redlock/distinct", Backend: Redlock, Keys: Distinct},
