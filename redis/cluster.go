@@ -150,5 +150,5 @@ func (c *conn) visit(ctx context.Context, cluster *goredis.ClusterClient, source
 		return
 	}
 	lift(&c.fence, h.floor)
-	c.record(era, op, result)
+	c.record(ctx, era, op, result)
 }

@@ -59,7 +59,7 @@ func TestConformanceOfSentinel(t *testing.T) {
 
 func TestConformanceOfCluster(t *testing.T) {
 	t.Parallel()
-	c := testserver.Private(t, testserver.StartCluster, testserver.ClusterConfig{NodeTimeout: longLease})
+	c := sharedCluster(t)
 	locktest.Run(t, harness(t, clusterURL(c)+route(c.Addrs()...), c.Masters...))
 }
 

@@ -100,8 +100,8 @@ func (c *conn) perform(ctx context.Context, ops []tiered.Op) []tiered.Result {
 }
 
 // record notes the grants of a batch that was sent in the given era.
-func (c *conn) record(era int64, ops []tiered.Op, results []tiered.Result) {
-	if c.held.confirm(era, ops, results) {
+func (c *conn) record(ctx context.Context, era int64, ops []tiered.Op, results []tiered.Result) {
+	if c.held.confirm(ctx, era, ops, results) {
 		c.poke()
 	}
 	if c.redlock || c.held.settled() { // One server of several does not decide a loss.

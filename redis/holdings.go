@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -64,16 +65,19 @@ func (h *holdings) drop(ops []tiered.Op) bool {
 
 // confirm notes the grants and renewals of a batch that was sent in the given era. It
 // reports whether that settled the last doubt.
-func (h *holdings) confirm(era int64, ops []tiered.Op, results []tiered.Result) bool {
+func (h *holdings) confirm(ctx context.Context, era int64, ops []tiered.Op, results []tiered.Result) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	doubts := h.doubts
+	doubts, late := h.doubts, ctx.Err()
 	for i := range ops {
 		op := &ops[i]
 		switch {
 		case op.Kind == tiered.Release:
 			h.remove(op.Owner) // A Redlock's batch may have granted it further up.
 		case results[i].Status != tiered.OK, !grants(op.Kind) && op.Kind != tiered.Renew:
+		case late != nil && grants(op.Kind):
+			// The release may have come and gone, and then nothing would drop the grant.
+			results[i] = failure(late)
 		case era != h.era():
 			// The server may have been told already that nothing is in doubt.
 			results[i] = tiered.Result{Status: tiered.Failed, Err: errOvertaken}

@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"crypto/rand"
+	"log/slog"
 	"net"
 	"strings"
 	"testing"
@@ -37,9 +38,21 @@ func TestMain(m *testing.M) {
 // client learns of by itself.
 func route(servers ...string) (routes string) {
 	for _, server := range servers {
-		routes += " " + strings.ReplaceAll(server, ":", "/") + "=" + server
+		routes += routeVia(server, server)
 	}
 	return routes
+}
+
+// routeVia spells the server so that a search for its address finds only the proxy's place.
+func routeVia(server, proxy string) string {
+	return " " + strings.ReplaceAll(server, ":", "/") + "=" + proxy
+}
+
+// dialVia returns a dialer for pairs of a server and its proxy.
+func dialVia(pairs ...string) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, server string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, strings.NewReplacer(pairs...).Replace(server))
+	}
 }
 
 // openRouted is Open for a URL that may be followed by routes.
@@ -55,9 +68,7 @@ func openRouted(address string, opts ...Option) (*Tier, error) {
 		pairs = append(pairs, strings.ReplaceAll(from, "/", ":"), to)
 	}
 	a, err := parseAddress(url)
-	a.client.Dialer = func(ctx context.Context, network, server string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, network, strings.NewReplacer(pairs...).Replace(server))
-	}
+	a.client.Dialer = dialVia(pairs...)
 	t.open = a.clients
 	return t, err
 }
@@ -102,7 +113,12 @@ func do(t *testing.T, r *testserver.Redis, command ...any) string {
 
 func plainClient(t *testing.T, r *testserver.Redis) *goredis.Client {
 	t.Helper()
-	client := goredis.NewClient(&goredis.Options{Addr: r.Addr(), ReadTimeout: patience})
+	return clientOf(t, r.Addr())
+}
+
+func clientOf(t *testing.T, address string) *goredis.Client {
+	t.Helper()
+	client := goredis.NewClient(&goredis.Options{Addr: address, ReadTimeout: patience})
 	t.Cleanup(func() { require.NoError(t, client.Close()) })
 	return client
 }
@@ -144,7 +160,7 @@ func processOn(t *testing.T, tier *Tier) process {
 	t.Helper()
 	policies, err := policy.New(policy.Policy{Match: "*", Lease: longLease, Wait: patience})
 	require.NoError(t, err)
-	p, err := tiered.New(tiered.Config{Tiers: []tiered.Tier{local.New(), tier}, Policies: policies})
+	p, err := tiered.New(tiered.Config{Tiers: []tiered.Tier{local.New(), tier}, Policies: policies, Logger: slog.New(slog.DiscardHandler)})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, p.Close()) })
 	return process{p, t}
@@ -164,9 +180,9 @@ func (p process) lock(key string, opts ...tiered.Option) (lease *tiered.Lease) {
 }
 
 // cycle takes and frees a lock, and returns its token.
-func (p process) cycle(key string, opts ...tiered.Option) int64 {
+func (p process) cycle(key string) int64 {
 	p.t.Helper()
-	lease := p.lock(key, opts...)
+	lease := p.lock(key)
 	require.NotErrorIs(p.t, lease.Unlock(), tiered.ErrLost)
 	return lease.Token()
 }
@@ -182,7 +198,13 @@ func newProbe(t *testing.T, address string, opts ...Option) *probe {
 	t.Helper()
 	tier, err := openRouted(address, opts...)
 	require.NoError(t, err)
+	return probeOn(t, tier)
+}
+
+func probeOn(t *testing.T, tier *Tier) *probe {
+	t.Helper()
 	p := &probe{t: t, woken: make(chan string, 1000)}
+	var err error
 	p.Conn, err = tier.Connect(p)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = p.Close() }) // The test may have closed it.
@@ -206,6 +228,18 @@ func (p *probe) awaitHint(owner string) {
 }
 
 func (p *probe) inspector() tiered.Inspector { return p.Conn.(tiered.Inspector) }
+
+// diagnose returns the severity of each check.
+func (p *probe) diagnose() map[string]tiered.Severity {
+	p.t.Helper()
+	findings, err := p.inspector().Diagnose(p.t.Context())
+	require.NoError(p.t, err)
+	severities := map[string]tiered.Severity{}
+	for _, f := range findings {
+		severities[f.Check] = f.Severity
+	}
+	return severities
+}
 
 func newOp(kind tiered.OpKind, key, owner string) tiered.Op {
 	return tiered.Op{Kind: kind, Key: key, Owner: owner, Lease: longLease}

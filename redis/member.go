@@ -31,6 +31,7 @@ type member struct {
 	errands []errand
 	backlog int // ops in errands
 	closed  bool
+	abort   context.CancelFunc // of the batch under way
 
 	start   sync.Once
 	more    chan struct{}
@@ -51,31 +52,38 @@ type errand struct {
 
 func newMember(c *conn) *member {
 	return &member{
-		conn: c, doubtful: map[string]bool{},
+		conn: c, abort: func() {}, doubtful: map[string]bool{},
 		more: make(chan struct{}, 1), closing: make(chan struct{}), done: make(chan struct{}),
 	}
 }
 
+// submit queues an errand. If too many have piled up, the oldest is given up.
 func (m *member) submit(e errand) {
 	m.start.Do(func() { go m.work() })
 	m.mu.Lock()
-	var refusal error
-	switch {
-	case m.closed:
-		refusal = tiered.ErrClosed
-	case m.backlog >= maxBacklog:
-		refusal = errBacklog
-	default:
-		m.errands, m.backlog = append(m.errands, e), m.backlog+len(e.ops)
-	}
-	m.mu.Unlock()
-	if refusal == nil {
-		signal(m.more)
+	if m.closed {
+		m.mu.Unlock()
+		e.fail(m, tiered.ErrClosed)
 		return
 	}
-	m.conn.giveUp(e.ops)
+	m.errands, m.backlog = append(m.errands, e), m.backlog+len(e.ops)
+	var dropped []errand
+	for m.backlog > maxBacklog {
+		dropped, m.backlog = append(dropped, m.errands[0]), m.backlog-len(m.errands[0].ops)
+		m.errands[0], m.errands = errand{}, m.errands[1:]
+		m.abort() // Its grants must not be noted after their releases have been dropped.
+	}
+	m.mu.Unlock()
+	signal(m.more)
+	for _, e := range dropped {
+		m.conn.giveUp(e.ops)
+		e.fail(m, errBacklog)
+	}
+}
+
+func (e errand) fail(m *member, err error) {
 	if e.ballot != nil {
-		e.ballot.vote(m, slices.Repeat([]tiered.Result{{Status: tiered.Failed, Err: refusal}}, len(e.ops)))
+		e.ballot.vote(m, slices.Repeat([]tiered.Result{{Status: tiered.Failed, Err: err}}, len(e.ops)))
 	}
 }
 
@@ -83,41 +91,48 @@ func (m *member) submit(e errand) {
 func (m *member) work() {
 	defer close(m.done)
 	for {
-		errands, closed := m.take()
-		if len(errands) > 0 {
-			m.send(errands)
-			continue
-		}
-		if closed {
-			return
-		}
 		var retry <-chan time.Time
 		if len(m.owed) > 0 {
 			retry = time.After(stragglerLimit)
 		}
 		select {
 		case <-m.more:
-		case <-m.closing:
 		case <-retry:
-			m.send(nil)
+		case <-m.closing:
+			for m.sendNext() {
+				continue
+			}
+			return
+		}
+		for m.sendNext() {
+			continue
 		}
 	}
 }
 
-func (m *member) take() (errands []errand, closed bool) {
+// sendNext sends a batch, if there is anything to send, and reports whether more errands wait.
+func (m *member) sendNext() bool {
+	ctx, cancel := context.WithTimeout(m.conn.life, reportTimeout)
+	defer cancel()
+
 	m.mu.Lock()
-	defer m.mu.Unlock()
 	n := 0
 	for size := 0; n < len(m.errands) && size < maxMerged; n++ {
 		size += len(m.errands[n].ops)
 		m.backlog -= len(m.errands[n].ops)
 	}
-	errands = slices.Clone(m.errands[:n])
-	m.errands = slices.Delete(m.errands, 0, n)
-	return errands, m.closed
+	errands := slices.Clone(m.errands[:n])
+	m.errands, m.abort = slices.Delete(m.errands, 0, n), cancel
+	more := len(m.errands) > 0
+	m.mu.Unlock()
+
+	if n > 0 || len(m.owed) > 0 {
+		m.send(ctx, errands)
+	}
+	return more
 }
 
-func (m *member) send(errands []errand) {
+func (m *member) send(ctx context.Context, errands []errand) {
 	// While the server is down, a few of the releases that it is owed are enough to try.
 	repaid := min(len(m.owed), 256)
 	ops := slices.Clone(m.owed[:repaid])
@@ -132,9 +147,7 @@ func (m *member) send(errands []errand) {
 		}
 	}
 
-	ctx, cancel := context.WithTimeout(m.conn.life, reportTimeout)
 	results, err := m.conn.Exec(ctx, ops)
-	cancel()
 	if err != nil {
 		results = make([]tiered.Result, len(ops))
 		failAll(results, err)

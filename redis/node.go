@@ -3,7 +3,6 @@ package redis
 import (
 	"context"
 	_ "embed" // for the script
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -23,8 +22,6 @@ var joinScript = goredis.NewScript(joinSource)
 
 // replicaTimeout bounds the wait for replicas. It is below go-redis's read timeout.
 const replicaTimeout = time.Second
-
-var errUnsettled = errors.New("the server keeps losing its scripts or its data")
 
 // A node is a conn's view of one master, or of whichever server has that role.
 //
@@ -62,27 +59,42 @@ type session struct {
 // exec performs ops in one round trip, or in more if it has to join first. It returns the
 // server's pause.
 func (n *node) exec(ctx context.Context, client *goredis.Client, ops []tiered.Op, results []tiered.Result) (int64, error) {
-	var stale *session
+	var err error
 	for range 5 {
+		// The era is read first: see [holdings.era].
 		era, s := n.c.held.era(), n.session.Load()
-		if s == stale || s.lease < n.c.lease.Load() {
-			if err := n.rejoin(ctx, client, s); err != nil {
+		if s == nil || s.lease < n.c.lease.Load() {
+			if err := n.refresh(ctx, client); err != nil {
 				return 0, err
 			}
 			era, s = n.c.held.era(), n.session.Load()
 		}
-		pause, err := n.send(ctx, client, s, ops, results)
-		if err == nil {
-			n.c.record(era, ops, results)
+		var pause int64
+		if pause, err = n.send(ctx, client, s, ops, results); err == nil {
+			n.c.record(ctx, era, ops, results)
 			return pause, nil
 		}
-		if !goredis.HasErrorPrefix(err, "NOSCRIPT") && !goredis.HasErrorPrefix(err, "STALE") && !redirected(err) {
+		if err := n.mend(ctx, client, err); err != nil {
 			return 0, err
 		}
-		stale = s
 	}
-	return 0, errUnsettled
+	return 0, fmt.Errorf("the server keeps losing its scripts or its data: %w", err)
 }
+
+// mend joins anew if the error of a batch calls for that, and otherwise returns the error.
+func (n *node) mend(ctx context.Context, client *goredis.Client, cause error) error {
+	unknown := goredis.HasErrorPrefix(cause, "NOSCRIPT")
+	if !unknown && !goredis.HasErrorPrefix(cause, "STALE") && !redirected(cause) {
+		return cause
+	}
+	if err := n.refresh(ctx, client); err != nil || !unknown {
+		return err
+	}
+	return client.ScriptLoad(ctx, sourceFor(n.session.Load().run)).Err()
+}
+
+// sourceFor returns the batch script for one run of a server.
+func sourceFor(run string) string { return batchSource + "-- run " + run }
 
 func (n *node) send(ctx context.Context, client *goredis.Client, s *session, ops []tiered.Op, results []tiered.Result) (int64, error) {
 	h, replicas := header{floor: n.c.fence.Load()}, 0
@@ -142,19 +154,9 @@ func replicate(ctx context.Context, client *goredis.Client, cmd scriptCmd, repli
 	return nil
 }
 
-// rejoin replaces a session that is of no use, unless somebody else has.
-func (n *node) rejoin(ctx context.Context, client *goredis.Client, old *session) error {
-	return n.inTurn(ctx, func() error {
-		if s := n.session.Load(); s != old && s.lease >= n.c.lease.Load() {
-			return nil
-		}
-		return n.join(ctx, client, true)
-	})
-}
-
-// refresh keeps the client in the roster, and the session up to date.
+// refresh puts or keeps the client in the roster, and brings the session up to date.
 func (n *node) refresh(ctx context.Context, client *goredis.Client) error {
-	return n.inTurn(ctx, func() error { return n.join(ctx, client, false) })
+	return n.inTurn(ctx, func() error { return n.join(ctx, client) })
 }
 
 // leave takes the client off the roster.
@@ -179,7 +181,7 @@ func (n *node) inTurn(ctx context.Context, f func() error) error {
 	}
 }
 
-func (n *node) join(ctx context.Context, client *goredis.Client, load bool) error {
+func (n *node) join(ctx context.Context, client *goredis.Client) error {
 	var old session
 	if s := n.session.Load(); s != nil {
 		old = *s
@@ -189,10 +191,8 @@ func (n *node) join(ctx context.Context, client *goredis.Client, load bool) erro
 		return err
 	}
 	s := &r.session
-	if s.sha = old.sha; load || s.sha == "" || s.run != old.run {
-		if s.sha, err = client.ScriptLoad(ctx, batchSource+"-- run "+s.run).Result(); err != nil {
-			return err
-		}
+	if s.sha = old.sha; s.sha == "" || s.run != old.run {
+		s.sha = goredis.NewScript(sourceFor(s.run)).Hash()
 	}
 	if n.c.replicas != nil {
 		s.replicas = *n.c.replicas
@@ -209,7 +209,7 @@ func (n *node) join(ctx context.Context, client *goredis.Client, load bool) erro
 	n.c.held.doubtAll()
 	n.c.hints.WakeAll()
 	if r.doubted && n.c.held.settled() {
-		return n.join(ctx, client, false)
+		return n.join(ctx, client)
 	}
 	return nil
 }

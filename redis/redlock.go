@@ -64,6 +64,9 @@ func (q *quorum) Traits() tiered.Traits { return tiered.Traits{Parallel: 2, NoSe
 // Exec implements [tiered.Conn].
 func (q *quorum) Exec(ctx context.Context, ops []tiered.Op) ([]tiered.Result, error) {
 	b := q.newBallot(ops)
+	if len(b.ops) == 0 {
+		return b.results, nil
+	}
 	for _, m := range q.members {
 		m.submit(errand{ops: b.ops, ballot: b})
 	}
