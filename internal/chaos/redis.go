@@ -73,15 +73,18 @@ func startRedlock(*testserver.SQL) (service, error) {
 	}, nil
 }
 
-// replicatedFaults are those of masters that have replicas.
-func replicatedFaults(nodes []*testserver.Redis, restartMaster func(testserver.Group) error) []fault {
+// replicatedFaults are those of masters that have so many replicas each.
+func replicatedFaults(nodes []*testserver.Redis, replicas int, restartMaster func(testserver.Group) error) []fault {
 	master, replica := inRole("master", nodes), inRole("slave", nodes)
+	silentReplica := paused("replica", replica)
+	// A master that does not hear from its only replica may be the one that is cut off.
+	silentReplica.survivable = replicas > 1
 	return []fault{
 		killed("master", master).survived().forgetting(),
 		paused("master", master).survived().forgetting(),
 		restarted("master", master, restartMaster),
 		killed("replica", replica).survived(),
-		paused("replica", replica).survived(),
+		silentReplica,
 	}
 }
 
@@ -128,7 +131,7 @@ func startSentinel(*testserver.SQL) (service, error) {
 		recovery: failoverTime,
 		ready:    func() error { return sentinelReady(s, nodes) },
 		stop:     s.Stop,
-		faults:   append(replicatedFaults(nodes, restartMaster), killed("sentinel", anyOf(1, s.Group[len(nodes):])).survived()),
+		faults:   append(replicatedFaults(nodes, len(s.Replicas), restartMaster), killed("sentinel", anyOf(1, s.Group[len(nodes):])).survived()),
 	}, nil
 }
 
@@ -171,7 +174,7 @@ func startCluster(*testserver.SQL) (service, error) {
 		recovery: failoverTime,
 		ready:    func() error { return clusterReady(nodes, len(c.Replicas)) },
 		stop:     c.Stop,
-		faults:   replicatedFaults(nodes, testserver.Group.Restart),
+		faults:   replicatedFaults(nodes, 1, testserver.Group.Restart),
 	}, nil
 }
 
