@@ -106,7 +106,7 @@ func mixed(n int) (patterns, keys []string) {
 		patterns = append(patterns, pattern)
 		key := strings.ReplaceAll(pattern, "*", "4711")
 		// Keys of one length keep sets of different sizes comparable.
-		keys = append(keys, strings.Replace(key, "4711", "4711"+strings.Repeat("0", 20-len(key)), 1))
+		keys = append(keys, strings.Replace(key, "4711", "4711"+strings.Repeat("0", 24-len(key)), 1))
 	}
 	return patterns, keys
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -64,10 +65,16 @@ func duration(d *time.Duration) reader {
 
 func count(n *int) reader {
 	return scalar(func(v value) *Error {
-		var err error
-		if *n, err = strconv.Atoi(strings.ReplaceAll(v.word(), "_", "")); err != nil {
+		// Programs that write JSON spell whole numbers as 5000.0 and 1e+06 too. A number
+		// such as 5.000 is refused, because in much of the world it means five thousand.
+		number, err := strconv.ParseFloat(strings.ReplaceAll(v.word(), "_", ""), 64)
+		if err != nil || number != math.Trunc(number) || strings.HasSuffix(v.word(), ".000") {
 			return v.refuse("expected a whole number%s", slip(v.node.Value))
 		}
+		if math.Abs(number) > math.MaxInt32 {
+			return v.refuse("expected a whole number up to %d", math.MaxInt32)
+		}
+		*n = int(number)
 		return v.aboveZero(int64(*n))
 	})
 }

@@ -60,7 +60,7 @@ func TestSchemaAndParserAgreeOnValues(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, compiled.Validate(parse(sample(t, "full.json"))))
 
-	values := strings.Fields(`"1.5s" "1h30m" "0s" "-1s" "none" "soon" "version" "rowlock" 0 7 -1 1.5 true false null [] ["a"] ["a","a"] {}`)
+	values := strings.Fields(`"1.5s" "1h30m" "0s" "-1s" "none" "soon" "version" "rowlock" 0 7 -1 1.5 7.0 1e30 true false null [] ["a"] ["a","a"] {}`)
 	for _, o := range objects {
 		// The first field of a policy and of a tier is in the file already.
 		fields := slices.DeleteFunc(slices.Clone(o.fields), func(f field) bool { return f.name == "match" || f.name == "name" })

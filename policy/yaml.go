@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strings"
 	"unicode/utf8"
@@ -71,8 +72,8 @@ func documents(text string) ([]*yaml.Node, error) {
 
 // endMarked reports whether YAML's end marker follows the last content.
 func endMarked(lines []string) bool {
-	for i := len(lines) - 1; i >= 0; i-- {
-		content, _, _ := strings.Cut(lines[i], "#")
+	for _, line := range slices.Backward(lines) {
+		content, _, _ := strings.Cut(line, "#")
 		if content = strings.TrimRight(content, " \t"); content != "" {
 			return content == "..."
 		}
@@ -108,14 +109,18 @@ func (sizes expansion) oversize(root *yaml.Node) *yaml.Node {
 	return walk(root)
 }
 
-var yamlPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+var (
+	yamlPrefix  = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	properColon = regexp.MustCompile(`:(\s|$)`)
+)
 
 // slips are the usual reasons why a line that was typed by hand is not YAML.
 var slips = []struct {
 	sign   *regexp.Regexp
 	advice string
 }{
-	{regexp.MustCompile(`^ *\t`), "indent with spaces, not tabs"},
+	{regexp.MustCompile(`^\s*(//|/\*)`), "start a comment with #"},
+	{regexp.MustCompile(`^ *\t\s*[^\s"{}\[\]]`), "indent with spaces, not tabs"}, // JSON may have them
 	{regexp.MustCompile(`^[^#"']*[：，－［］｛｝“”‘’＃\x{3000}\x{a0}]`), "use ASCII punctuation and spaces, not full-width or typographic ones"},
 	{regexp.MustCompile(`^[^#]*match: +\*`), "quote a pattern that starts with *"},
 	{regexp.MustCompile(`^[^#]*\{[^"']*\$\{`), "quote a URL that holds ${…}"},
@@ -139,7 +144,7 @@ func syntaxError(at Error, lines []string, err error) *Error {
 		return early != nil && early.Error() == err.Error()
 	})
 	// A line without a proper colon comes to light only on the next.
-	if i > 0 && slip(lines[i]) == "" && !strings.Contains(lines[i-1], ":") && slip(lines[i-1]) != "" {
+	if i > 0 && slip(lines[i]) == "" && !properColon.MatchString(lines[i-1]) && slip(lines[i-1]) != "" {
 		i--
 	}
 	at.Line, at.Text = i+1, excerpt(lines[i])
