@@ -23,20 +23,41 @@ func TestEveryBackend(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		tier string
-		url  func(testing.TB) string
+		url  func(*testing.T) string
 	}{
-		"redis":     {"redis", func(tb testing.TB) string { return testserver.SharedRedis(tb).URL() }},
-		"etcd":      {"etcd", func(tb testing.TB) string { return testserver.SharedEtcd(tb).URL() }},
-		"zookeeper": {"zookeeper", func(tb testing.TB) string { return testserver.SharedZooKeeper(tb).URL() }},
-		"mysql":     {"sql", func(tb testing.TB) string { return testserver.SharedMySQL(tb).Fresh(tb).URL() }},
-		"postgres":  {"sql", func(tb testing.TB) string { return testserver.SharedPostgres(tb).Fresh(tb).URL() }},
-		"sqlite":    {"sql", func(testing.TB) string { return "sqlite://locks.db" }},
+		"redis":     {"redis", func(t *testing.T) string { return testserver.SharedRedis(t).URL() }},
+		"etcd":      {"etcd", func(t *testing.T) string { return testserver.SharedEtcd(t).URL() }},
+		"zookeeper": {"zookeeper", func(t *testing.T) string { return testserver.SharedZooKeeper(t).URL() }},
+		"mysql":     {"sql", func(t *testing.T) string { return testserver.SharedMySQL(t).Fresh(t).URL() }},
+		"postgres":  {"sql", func(t *testing.T) string { return testserver.SharedPostgres(t).Fresh(t).URL() }},
+		"sqlite":    {"sql", func(*testing.T) string { return "sqlite://locks.db" }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			u := newUser(t, "TIERLOCK_URL="+c.url(t))
 			setUp(u, c.tier)
 			freeAStuckLock(u, c.tier)
+			runASlotOnce(u)
+		})
+	}
+}
+
+func TestRedisTopologies(t *testing.T) {
+	t.Parallel()
+	for name, url := range map[string]func(*testing.T) string{
+		"cluster": func(t *testing.T) string {
+			return "redis+cluster://" + strings.Join(testserver.Private(t, testserver.StartCluster, testserver.ClusterConfig{}).Addrs(), ",")
+		},
+		"sentinel": func(t *testing.T) string {
+			s := testserver.Private(t, testserver.StartSentinel, testserver.SentinelConfig{})
+			return "redis+sentinel://" + strings.Join(s.SentinelAddrs(), ",") + "/" + s.MasterName
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			u := newUser(t, "TIERLOCK_URL="+url(t))
+			setUp(u, "redis")
+			freeAStuckLock(u, "redis")
 			runASlotOnce(u)
 		})
 	}

@@ -39,11 +39,13 @@ func drivers() (all []tiered.Driver) {
 	return all
 }
 
-func schemes() (all []string) {
+// schemeHelp lists the schemes, a line for each kind.
+func schemeHelp() string {
+	var help strings.Builder
 	for _, kind := range kinds {
-		all = append(all, kind.driver.Schemes...)
+		help.WriteString("\n  " + strings.Join(kind.driver.Schemes, " "))
 	}
-	return all
+	return help.String()
 }
 
 // defaultName returns the name of a tier at url, or "" if no driver knows its scheme.

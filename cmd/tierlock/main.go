@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -46,8 +45,7 @@ func (c *cli) root() *cobra.Command {
 Name the backend with --url or TIERLOCK_URL, or the policy file that names it with
 --config or TIERLOCK_CONFIG. Other users can read a command line, so keep a URL
 with a password in the environment. The schemes are
-
-  ` + strings.Join(schemes(), " ")
+` + schemeHelp()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	if build, ok := debug.ReadBuildInfo(); ok {
 		root.Version = build.Main.Version
