@@ -207,7 +207,7 @@ func (c *conn) Close() error {
 	case <-time.After(closeTimeout):
 	}
 	if c.owned {
-		return c.client.Close()
+		_ = c.client.Close() // It fails only to say goodbye on links that are dead already.
 	}
 	return nil
 }
