@@ -48,7 +48,9 @@ func TestConformance(t *testing.T) {
 		if s.dialect != sqldb.Postgres {
 			h.Lacks = locktest.Push
 		}
-		if s.dialect != sqldb.SQLite {
+		if s.dialect == sqldb.SQLite {
+			h.Parallel = 5 // The database works in this process, many times slower under the race detector.
+		} else {
 			h.Link = faultlink.Via(s.addr)
 		}
 		locktest.Run(t, h)

@@ -28,9 +28,10 @@ type conn struct {
 	mu sync.Mutex
 	// waiting has the owners that were last answered Queued.
 	waiting map[string]struct{}
-	// shortcuts has, by name, what the next write of a row can fold. Only rows with
-	// a claim of this conn are in it, so a release, which is such a write, is to come.
-	shortcuts map[string]shortcut
+	// seen has, by name, the last journal seen, for the next write of its row to fold.
+	// Only rows with a claim of this conn are in it, so a release, which is such a
+	// write, is to come.
+	seen map[string]string
 }
 
 func newConn(t *Tier, db database, hints tiered.Hints) *conn {
@@ -38,7 +39,7 @@ func newConn(t *Tier, db database, hints tiered.Hints) *conn {
 	c := &conn{
 		table: newTable(ctx, db), db: db, prefix: t.prefix, hints: hints,
 		stop: stop, started: make(chan struct{}),
-		waiting: map[string]struct{}{}, shortcuts: map[string]shortcut{},
+		waiting: map[string]struct{}{}, seen: map[string]string{},
 	}
 	// Connect does no I/O, so background work begins with the first Exec.
 	whenStarted := func(run func(context.Context)) {
@@ -63,7 +64,8 @@ func (c *conn) Traits() tiered.Traits { return tiered.Traits{MaxBatch: maxRows} 
 func (c *conn) Close() error {
 	c.stop()
 	c.goroutines.Wait()
-	return c.db.close()
+	c.db.close()
+	return nil
 }
 
 // Exec reads the rows of the owners that wait, in one statement, and then writes
@@ -161,7 +163,16 @@ func (c *conn) write(ctx context.Context, b batch) error {
 			continue
 		}
 		name := c.prefix + op.Key
-		writes = append(writes, writeOf(name, r, c.takeShortcut(name)))
+		seen := c.takeSeen(name)
+		if len(b.ops) == 1 && r.verb == opRelease {
+			if done, err := c.table.vacate(ctx, name, op.Owner, seen); err != nil {
+				return err
+			} else if done {
+				c.settle(b, i, tiered.Result{Status: tiered.OK})
+				continue
+			}
+		}
+		writes = append(writes, writeOf(name, r, shortcutFrom(seen)))
 	}
 	if len(writes) == 0 {
 		return nil
@@ -205,8 +216,8 @@ func (c *conn) conclude(b batch, i int, name string, v view) {
 		return
 	}
 	// A renewal keeps none, because the release may have overtaken it.
-	if v.find(op.Owner) != nil && op.Kind != tiered.Renew && len(v.journal) >= shortJournal {
-		c.keepShortcut(name, v.shortcut())
+	if v.find(op.Owner) != nil && op.Kind != tiered.Renew {
+		c.keepSeen(name, v.journal)
 	}
 	for _, holder := range v.holders() {
 		if c.waits(holder.owner) {
@@ -233,18 +244,18 @@ func (c *conn) waits(owner string) bool {
 	return ok
 }
 
-func (c *conn) keepShortcut(name string, s shortcut) {
+func (c *conn) keepSeen(name, journal string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.shortcuts[name] = s
+	c.seen[name] = journal
 }
 
-func (c *conn) takeShortcut(name string) shortcut {
+func (c *conn) takeSeen(name string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.shortcuts[name]
-	delete(c.shortcuts, name)
-	return s
+	journal := c.seen[name]
+	delete(c.seen, name)
+	return journal
 }
 
 // notify wakes owners in other processes, if the database can. Failing to costs

@@ -25,6 +25,9 @@ type dialect struct {
 	// remove deletes the rows that meet a named condition, and were last written
 	// before a time.
 	remove func(named string) string
+	// swap sets a journal, given the new one, the name and the old one. SQLite has
+	// none: it makes no round trips, and its writes go through an [eagerWriter].
+	swap   string
 	checks []check
 }
 
@@ -41,10 +44,12 @@ var dialects = map[sqldb.Dialect]*dialect{
 	sqldb.MySQL: {
 		ddl: mysqlDDL, now: mysqlNow, checks: mysqlChecks,
 		upsert: upsertValues(mysqlRow, mysqlUpdate), named: namedInList, from: fromName, remove: removeIdle,
+		swap: "UPDATE tierlock_locks SET journal = ? WHERE name = ? AND journal = ?",
 	},
 	sqldb.Postgres: {
 		ddl: postgresDDL, now: postgresNow, checks: postgresChecks,
 		upsert: upsertArrays, named: namedInArray, from: "name >= $1 AND written < $2", remove: removeIdleUnlocked,
+		swap: "UPDATE tierlock_locks SET journal = $1 WHERE name = $2 AND journal = $3",
 	},
 	sqldb.SQLite: {
 		ddl: sqliteDDL, now: sqliteNow, checks: sqliteChecks,

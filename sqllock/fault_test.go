@@ -247,10 +247,22 @@ func TestGrantsSurviveACrashOfTheServer(t *testing.T) {
 
 			if s.dialect == sqldb.MySQL { // This server is ours to reconfigure.
 				s.exec("SET GLOBAL max_prepared_stmt_count = 0")
-				s.client().expect(tiered.OK, op(tiered.Try, "without prepared statements", "a"))
+				unprepared := s.client()
+				unprepared.expect(tiered.OK, op(tiered.Try, "other", "a"))
+				unprepared.expect(tiered.OK, op(tiered.Release, "other", "a"))
 			}
 		})
 	}
+}
+
+func TestClosingAfterAResetIsNoError(t *testing.T) {
+	each(t, []sqldb.Dialect{sqldb.MySQL}, func(t *testing.T, s site) {
+		far, proxy := s.proxied()
+		c := far.client()
+		c.expect(tiered.OK, op(tiered.Try, "k", "a"))
+		proxy.Cut()
+		require.NoError(t, c.Close())
+	})
 }
 
 func TestAListenerThatHearsNothingIsReplaced(t *testing.T) {

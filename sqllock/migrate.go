@@ -2,7 +2,6 @@ package sqllock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"gorm.io/gorm"
@@ -23,7 +22,8 @@ func Migrate(db *gorm.DB) error {
 func (t *Tier) Migrate(ctx context.Context) error {
 	db, err := t.open()
 	if err == nil {
-		err = errors.Join(sqldb.ExecDDL(ctx, db.pool, db.dialect, dialects[db.dialect].ddl), db.close())
+		defer db.close()
+		err = sqldb.ExecDDL(ctx, db.pool, db.dialect, dialects[db.dialect].ddl)
 	}
 	if err != nil {
 		return fmt.Errorf("sqllock: migrate: %w", err)

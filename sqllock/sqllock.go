@@ -45,7 +45,15 @@ type Tier struct {
 type database struct {
 	pool    *sql.DB
 	dialect sqldb.Dialect
-	close   func() error
+	// owned says that the pool is not the application's.
+	owned bool
+}
+
+// close has no error: a connection that cannot say goodbye is closed all the same.
+func (db database) close() {
+	if db.owned {
+		_ = db.pool.Close()
+	}
 }
 
 // An Option configures a [Tier].
@@ -73,7 +81,7 @@ func New(db *gorm.DB, opts ...Option) *Tier {
 			return database{}, err
 		}
 		conns, err := sqldb.Pool(db)
-		return database{pool: conns, dialect: dialect, close: func() error { return nil }}, err
+		return database{pool: conns, dialect: dialect}, err
 	})
 }
 
@@ -90,13 +98,14 @@ func New(db *gorm.DB, opts ...Option) *Tier {
 func Open(url string, opts ...Option) (*Tier, error) {
 	t := newTier(opts, func() (database, error) {
 		conns, dialect, err := pool.Open(url)
-		return database{pool: conns, dialect: dialect, close: conns.Close}, err
+		return database{pool: conns, dialect: dialect, owned: true}, err
 	})
 	db, err := t.open()
 	if err != nil {
 		return nil, fmt.Errorf("sqllock: %w", err)
 	}
-	return t, db.close()
+	db.close()
+	return t, nil
 }
 
 func newTier(opts []Option, open func() (database, error)) *Tier {

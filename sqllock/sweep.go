@@ -21,40 +21,7 @@ const (
 
 	// sweeperName is the lock that elects the sweeper. No key is empty.
 	sweeperName = ""
-
-	// shortJournal is the length below which a journal costs less to carry than a
-	// shortcut does to send.
-	shortJournal = 256
-	// longJournal is the length from which a journal may be worth a write that
-	// does nothing but shorten it.
-	longJournal = 2048
 )
-
-func writeOf(name string, r record, s shortcut) write {
-	return write{name: name, line: string(r.appendUntimed(make([]byte, 0, 160))), shortcut: s}
-}
-
-func (v view) shortcut() shortcut { return shortcut{seen: v.journal, folded: v.fold()} }
-
-// appendTidy appends a write that folds the journal, if it is mostly history.
-// That happens when clients write that have no shortcut, such as failing tries.
-func (v view) appendTidy(tidies []write, name string) []write {
-	if len(v.journal) < longJournal {
-		return tidies
-	}
-	s := v.shortcut()
-	if len(s.seen) < 2*len(s.folded) {
-		return tidies
-	}
-	return append(tidies, writeOf(name, record{verb: opTidy, owner: nobody}, s))
-}
-
-// tidy performs writes that may as well fail: the next writer will make them.
-func (t table) tidy(ctx context.Context, tidies []write) {
-	if len(tidies) > 0 {
-		_, _ = t.append(ctx, tidies)
-	}
-}
 
 // perform appends one record and returns the outcome.
 func (t table) perform(ctx context.Context, name string, r record) (view, error) {

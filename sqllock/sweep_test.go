@@ -95,6 +95,20 @@ func TestOneClientSweepsForAll(t *testing.T) {
 	})
 }
 
+func TestALoneReleaseErasesNothingThatCameSince(t *testing.T) {
+	each(t, everywhere, func(_ *testing.T, s site) {
+		a, b := s.client(), s.client()
+		a.expect(tiered.OK, op(tiered.Try, "k", "first"))
+		b.expect(tiered.Queued, op(tiered.Acquire, "k", "second"))
+		a.expect(tiered.OK, op(tiered.Release, "k", "first"))
+		a.expect(tiered.Busy, op(tiered.Try, "k", "third"))
+
+		b.expect(tiered.OK, op(tiered.Acquire, "k", "second"))
+		s.exec("DELETE FROM tierlock_locks")
+		b.expect(tiered.Gone, op(tiered.Release, "k", "second"))
+	})
+}
+
 func TestAJournalStaysShort(t *testing.T) {
 	each(t, everywhere, func(t *testing.T, s site) {
 		c := s.client()
@@ -110,7 +124,7 @@ func TestAJournalStaysShort(t *testing.T) {
 			require.Less(t, len(c.rows("k")[0].journal), longJournal)
 		}
 		c.expect(tiered.OK, op(tiered.Release, "k", "holder"))
-		assert.Empty(t, c.shortcuts)
+		assert.Empty(t, c.seen)
 		assert.Empty(t, c.waiting)
 	})
 }

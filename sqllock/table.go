@@ -22,6 +22,8 @@ type table struct {
 	*dialect
 	// These run upserts and reads of one row, other writes, and other reads.
 	upsertOne, readOne, writer, reader runner
+	// swapOne runs the dialect's swap.
+	swapOne func(ctx context.Context, statement string, args ...any) (sql.Result, error)
 }
 
 // A runner sends a statement. It returns rows only after the last, because a
@@ -33,12 +35,16 @@ type runner interface {
 // newTable returns a table that may keep statements on the server until life ends.
 func newTable(life context.Context, db database) table {
 	plain := direct{db.pool}
-	t := table{db.pool, dialects[db.dialect], plain, plain, plain, plain}
+	t := table{
+		pool: db.pool, dialect: dialects[db.dialect],
+		upsertOne: plain, readOne: plain, writer: plain, reader: plain, swapOne: db.pool.ExecContext,
+	}
+	prepare := func() *prepared { return &prepared{pool: db.pool, life: life} }
 	switch db.dialect {
 	case sqldb.MySQL:
-		t.upsertOne, t.readOne = &prepared{direct: plain, life: life}, &prepared{direct: plain, life: life}
+		t.upsertOne, t.readOne, t.swapOne = prepare(), prepare(), prepare().exec
 	case sqldb.SQLite:
-		t.upsertOne, t.writer = eagerWriter(plain), eagerWriter(plain)
+		t.upsertOne, t.readOne, t.writer = eagerWriter(plain), prepare(), eagerWriter(plain)
 	case sqldb.Postgres: // pgx prepares by itself, unless told that a pooler forbids it.
 	}
 	return t
