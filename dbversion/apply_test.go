@@ -71,6 +71,10 @@ func TestCallsOnManyRowsShareACommit(t *testing.T) {
 		assert.Equal(w, rows, w.audit(rows, 1000))
 		assert.Equal(w, []int{rows}, n.events.groups())
 		assert.Equal(w, []string{"SELECT", "SELECT", "UPDATE", "UPDATE", "INSERT"}, sent())
+
+		dbversion.StartRush(n.accounts)
+		require.NoError(w, errors.Join(n.together(calls[:3]...)...))
+		assert.Equal(w, []string{"SELECT", "UPDATE", "INSERT"}, sent()[5:])
 	})
 }
 
@@ -259,6 +263,7 @@ func TestAConflictCountsAgainstItsOwnRowOnly(t *testing.T) {
 func TestARowHeldInATierHoldsUpNoOther(t *testing.T) {
 	on(t, func(w *world) {
 		w.fund(2, 100)
+		w.slice = time.Nanosecond // so that the transfer's grant on account 1 admits nobody else
 		n := w.node()
 		lease, err := w.node().p.Lock(w.Context(), "account:2")
 		require.NoError(w, err)

@@ -145,3 +145,12 @@ func TestAnOutageFailsCallsByDefault(t *testing.T) {
 		assert.EqualValues(w, 10, w.account(1).Balance)
 	}, "sqlite")
 }
+
+func TestBooksBalanceInARush(t *testing.T) {
+	onAll(t, func(w *world) {
+		nodes := w.fleet(3, unlocked)
+		dbversion.StartRush(nodes[0].accounts)
+		dbversion.StartRush(nodes[1].accounts)
+		w.trade(nodes, func() {})
+	})
+}

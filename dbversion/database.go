@@ -52,7 +52,7 @@ func databaseOf(db *gorm.DB, p *tiered.Pipeline) (*database, error) {
 		return nil, db.Error
 	}
 	d := &database{pipeline: p, pool: pool, store: newSQLStore(dialect), group: tiered.NewGroup()}
-	d.queue.database, d.queue.gather = d, d.queue.yield
+	d.queue.database, d.queue.gather = d, d.queue.awaitCallers
 
 	id := databaseID{p, db.Statement.ConnPool, db.Statement.Context}
 	if !reflect.ValueOf(id).Comparable() {

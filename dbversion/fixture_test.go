@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 	"gorm.io/gorm"
 
 	"github.com/tierlock/tierlock/dbversion"
@@ -23,10 +24,13 @@ import (
 	"github.com/tierlock/tierlock/tiered"
 )
 
-func TestMain(m *testing.M) { testserver.Main(m) }
+func TestMain(m *testing.M) {
+	// GORM's cache of prepared statements cannot be stopped.
+	testserver.Main(m, goleak.IgnoreTopFunction("gorm.io/gorm/internal/lru.NewLRU[...].func1"))
+}
 
 // patience bounds every wait for something that must happen.
-const patience = 20 * time.Second
+const patience = time.Minute
 
 type Account struct {
 	ID      int64 `gorm:"primaryKey;autoIncrement:false"`

@@ -17,6 +17,7 @@ type flight struct {
 	queue *queue
 	// groups is a stack of calls that are yet to run together.
 	groups [][]*call
+	size   int // calls that boarded
 	// mayWait lets a unit on a single row wait for that row's lock.
 	mayWait bool
 	// rush has rows locked as they are read, which saves reading them again to check

@@ -19,7 +19,7 @@ const MaxIDLen = 255
 // that failed stores nothing, so its id can be used again.
 //
 // Ids are compared exactly, and belong to the name of the first row's table. They last
-// until [Purge]. Request and result go through [encoding/json], so only their exported
+// until [Table.Purge]. Request and result go through [encoding/json], so only their exported
 // fields count. Result is a pointer, or nil. Once needs [Migrate].
 func Once(id string, request, result any) Option {
 	o := &once{id: id, result: result}

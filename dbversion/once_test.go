@@ -107,25 +107,35 @@ func TestOnceOverrulesAnErrorThatATwinCaused(t *testing.T) {
 	})
 }
 
-func TestPurgeForgetsOldIDs(t *testing.T) {
+func TestPurgeForgetsTheTablesOldIDs(t *testing.T) {
 	onAll(t, func(w *world) {
 		w.fund(1, 100)
 		n := w.node()
 		require.NoError(w, errorOf(n.pay(ways[1], 1, "old", 1)))
 		w.exec("UPDATE tierlock_once SET created = created - ?", (2 * time.Hour).Milliseconds())
 		require.NoError(w, errorOf(n.pay(ways[1], 1, "new", 10)))
+		for _, name := range []string{"accoun", "accounu", "account:"} { // whose ids must stay
+			require.NoError(w, tableOf[Account](n, name).Apply(w.Context(), 1, debit(0), dbversion.Once("old", nil, nil)))
+		}
+		w.exec("UPDATE tierlock_once SET created = 0 WHERE id <> ? AND id <> ?", []byte("7:account:old"), []byte("7:account:new"))
 		ancient := make([]map[string]any, 1001)
 		for i := range ancient {
-			ancient[i] = map[string]any{"id": []byte{byte(i), byte(i >> 8)}, "digest": []byte{0}, "result": []byte{0}, "txn": 0, "created": 0}
+			ancient[i] = map[string]any{"id": append([]byte("7:account:"), byte(i), byte(i>>8)), "digest": []byte{0}, "result": []byte{0}, "txn": 0, "created": 0}
 		}
 		require.NoError(w, w.db.Table("tierlock_once").CreateInBatches(ancient, 100).Error)
 
-		purged, err := dbversion.Purge(w.Context(), w.db, time.Hour)
+		purged, err := n.accounts.Purge(w.Context(), time.Hour)
 		require.NoError(w, err)
 		assert.EqualValues(w, 1002, purged)
 		require.NoError(w, errors.Join(errorOf(n.pay(ways[1], 1, "old", 1)), errorOf(n.pay(ways[1], 1, "new", 10))))
 		assert.EqualValues(w, 88, w.account(1).Balance)
-		assert.ErrorContains(w, errorOf(dbversion.Purge(w.Context(), w.db, -1)), "negative")
+		assert.ErrorContains(w, errorOf(n.accounts.Purge(w.Context(), -1)), "negative")
+
+		stock := n.stock(1)
+		require.NoError(w, stock.Add(w.Context(), "sku", 1, dbversion.Once("old", nil, nil)))
+		purged, err = stock.Purge(w.Context(), 0)
+		require.NoError(w, err)
+		assert.EqualValues(w, 1, purged)
 	})
 }
 

@@ -1,7 +1,6 @@
 package dbversion
 
 import (
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -20,22 +19,18 @@ const (
 	maxWaiters, maxFlights = 4, 8
 	// maxPassedOver is how often later calls may take a row from under an earlier one.
 	maxPassedOver = 2
-	// A queue is in a rush while it boards rushCalls within rushPeriod.
-	rushCalls, rushPeriod = 200, 100 * time.Millisecond
-	// maxYields bounds how often a flight gives way to callers before it boards.
-	maxYields = 8
 	// pollPause is how long a call that may not wait for a row lock pauses instead.
 	pollPause = 50 * time.Millisecond
 )
 
-// A queue decides which calls of Apply go together. No timer waits for a group to fill,
-// and it has goroutines only while it has calls.
+// A queue decides which calls of Apply go together. It has goroutines only while it has
+// calls.
 //
 // It keeps flights off each other's rows only to spare them conflicts. That the data is
 // right is up to each unit.
 type queue struct {
 	database *database
-	gather   func() // yield, except in simulations
+	gather   func() // awaitCallers, except in simulations
 
 	mu    sync.Mutex
 	ready []*call // in order of arrival
@@ -49,6 +44,7 @@ func (q *queue) push(c *call) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.ready = append(q.ready, c)
+	q.pace.arrived(len(q.ready))
 	q.launch()
 }
 
@@ -71,21 +67,6 @@ func (q *queue) launch() {
 			f.run()
 		}
 	}()
-}
-
-// yield gives way for as long as calls keep coming: callers that were woken together,
-// by a grant or a commit, are a step behind the first. A lone call is not kept waiting.
-func (q *queue) yield() {
-	for round, last := 0, -1; round < maxYields; round++ {
-		runtime.Gosched()
-		q.mu.Lock()
-		n := len(q.ready)
-		q.mu.Unlock()
-		if n == last {
-			return
-		}
-		last = n
-	}
 }
 
 // board returns a flight with the ready calls whose rows are in no other flight, or nil.
@@ -123,27 +104,10 @@ func (q *queue) board() *flight {
 			q.occupy(f, c.targets[i].key)
 		}
 	}
-	f.groups, f.rush = [][]*call{calls}, q.pace.rush(len(calls))
+	f.groups, f.size, f.rush = [][]*call{calls}, len(calls), q.pace.rush(len(calls))
 	f.timer = time.AfterFunc(slowAfter, func() { q.age(f) })
 	q.launch()
 	return f
-}
-
-// A pace counts the calls that board in each period.
-type pace struct {
-	since         time.Time
-	this, earlier int
-}
-
-// rush counts calls in, and reports whether there were enough for a rush before them.
-func (p *pace) rush(calls int) bool {
-	if age := time.Since(p.since); age >= 2*rushPeriod {
-		*p = pace{since: time.Now()}
-	} else if age >= rushPeriod {
-		*p = pace{since: time.Now(), earlier: p.this}
-	}
-	p.this += calls
-	return max(p.this-calls, p.earlier) >= rushCalls
 }
 
 // ahead returns a flight that has one of c's rows, and that row, or nil.
@@ -232,5 +196,6 @@ func (q *queue) land(f *flight) {
 		}
 	}
 	q.ready = slices.Insert(q.ready, 0, f.behind...)
+	q.pace.landed(f, len(q.ready))
 	q.launch()
 }

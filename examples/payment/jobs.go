@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/tierlock/tierlock/dbversion"
 	"github.com/tierlock/tierlock/tiered"
 )
 
@@ -28,8 +27,7 @@ func (a *app) settle(ctx context.Context, period time.Duration) {
 func (a *app) purge(ctx context.Context) {
 	every(ctx, time.Hour, "purge", func(slot time.Time) error {
 		_, err := a.locks.RunOnce(ctx, "job:purge", slot, func(ctx context.Context) error {
-			_, err := dbversion.Purge(ctx, a.db, keyRetention)
-			return err
+			return a.shop.Purge(ctx, keyRetention)
 		})
 		return err
 	})

@@ -18,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -53,6 +54,19 @@ func New(db *gorm.DB, locks *tiered.Pipeline, gateway Gateway) (*Shop, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// Purge forgets the keys of requests that are older than age. A key belongs to the
+// table of its call's first row.
+func (s *Shop) Purge(ctx context.Context, age time.Duration) error {
+	for _, purge := range []func(context.Context, time.Duration) (int64, error){
+		s.accounts.Purge, s.products.Purge, s.captures.Purge, s.sales.Purge,
+	} {
+		if _, err := purge(ctx, age); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Models returns a value for each of the shop's tables.
