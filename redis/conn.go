@@ -64,9 +64,9 @@ func newConn(t *Tier, client goredis.UniversalClient, hints tiered.Hints) *conn 
 	return c
 }
 
-// Traits implements [tiered.Conn]. With two batches under way, the server works on one
-// while the client deals with the other.
-func (c *conn) Traits() tiered.Traits { return tiered.Traits{Parallel: 2} }
+// Traits implements [tiered.Conn]. A second batch under way would halve the size of
+// both, and cost more than it hides.
+func (c *conn) Traits() tiered.Traits { return tiered.Traits{} }
 
 // Exec implements [tiered.Conn].
 func (c *conn) Exec(ctx context.Context, ops []tiered.Op) ([]tiered.Result, error) {

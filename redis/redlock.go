@@ -59,7 +59,7 @@ func newQuorum(t *Tier, clients []goredis.UniversalClient, hints tiered.Hints) *
 }
 
 // Traits implements [tiered.Conn].
-func (q *quorum) Traits() tiered.Traits { return tiered.Traits{Parallel: 2, NoSemaphores: true} }
+func (q *quorum) Traits() tiered.Traits { return tiered.Traits{NoSemaphores: true} }
 
 // Exec implements [tiered.Conn].
 func (q *quorum) Exec(ctx context.Context, ops []tiered.Op) ([]tiered.Result, error) {
