@@ -5,11 +5,9 @@
 package contender
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"time"
 
@@ -80,16 +78,13 @@ type Env struct {
 	// no run meets what another has left on a server.
 	Namespace string
 	Addresses map[scenario.Server]servers.Address
-	// Service is the path of the example service's program.
-	Service string
+	// Service is the path of the example service's program, and ServicePID the id of
+	// the instance that this node has started, if any.
+	Service    string
+	ServicePID int
 
 	closers []func() error
-	worker  int
 }
-
-// Worker returns the id of the process in which the contender runs: the node's,
-// unless it has started a service.
-func (e *Env) Worker() int { return cmp.Or(e.worker, os.Getpid()) }
 
 // Close closes what the contender has opened, last first.
 func (e *Env) Close() error {

@@ -112,7 +112,7 @@ func startService(ctx context.Context, env *Env, args []string) (string, error) 
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	env.worker = cmd.Process.Pid
+	env.ServicePID = cmd.Process.Pid
 	env.onClose(func() error { return errors.Join(cmd.Process.Signal(syscall.SIGTERM), cmd.Wait()) })
 	line, _ := bufio.NewReader(stdout).ReadString('\n')
 	_, addr, found := strings.Cut(strings.TrimSpace(line), "http://")

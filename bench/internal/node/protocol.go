@@ -52,8 +52,9 @@ type Report struct {
 	// Latency holds the calls that succeeded in the window, and how long those that
 	// had not returned by its end had waited so far.
 	Latency *hdrhistogram.Snapshot
-	// CPU is the processor time used in the window.
-	CPU time.Duration
+	// CPU is the processor time that the contender used in the window. If that is a
+	// service, LoadCPU is the time of the node that called it.
+	CPU, LoadCPU time.Duration
 	// Allocs counts the heap allocations in the window.
 	Allocs uint64
 	// Heap is the live heap and stacks at the window's start and end, in bytes. It is

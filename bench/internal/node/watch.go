@@ -2,23 +2,17 @@ package node
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"runtime"
 	"runtime/metrics"
 	"runtime/pprof"
 	"time"
 
-	"github.com/shirou/gopsutil/v4/process"
+	"github.com/tierlock/tierlock/bench/internal/cputime"
 )
 
 // watchWindow sleeps until the window has ended, and measures the process meanwhile.
 func (l *load) watchWindow(report *Report) error {
-	// The process that does the work is this one, unless the contender names another.
-	worker, err := process.NewProcess(int32(l.Env.Worker()))
-	if err != nil {
-		return err
-	}
 	if l.Profile {
 		var profile bytes.Buffer
 		if err := pprof.StartCPUProfile(&profile); err != nil {
@@ -31,18 +25,15 @@ func (l *load) watchWindow(report *Report) error {
 	}
 	time.Sleep(l.Warmup - l.now())
 	report.Heap[0] = l.liveHeap()
-	before, errBefore := worker.Times()
-	allocated := allocations()
+	self, service, allocated := cputime.Of(os.Getpid()), cputime.Of(l.Env.ServicePID), allocations()
 	time.Sleep(l.end - l.now())
-	if int(worker.Pid) == os.Getpid() {
-		report.Allocs = allocations() - allocated
-	}
-	after, errAfter := worker.Times()
+	self, service, allocated = cputime.Of(os.Getpid())-self, cputime.Of(l.Env.ServicePID)-service, allocations()-allocated
 	report.Heap[1] = l.liveHeap()
-	if err := errors.Join(errBefore, errAfter); err != nil {
-		return err
+	if l.Env.ServicePID == 0 {
+		report.CPU, report.Allocs = self, allocated
+	} else {
+		report.CPU, report.LoadCPU = service, self
 	}
-	report.CPU = time.Duration((after.User + after.System - before.User - before.System) * float64(time.Second))
 	return nil
 }
 

@@ -80,6 +80,13 @@ func (e Entry) heap() string {
 	return humanize.Bytes(e.HeapAtStart) + ", " + humanize.Bytes(e.HeapAtEnd)
 }
 
+func (e Entry) disturbance() string {
+	if !e.disturbed() {
+		return blank
+	}
+	return percent(e.Disturbance) + " %"
+}
+
 func (r Result) describe() string {
 	if len(r.Servers) == 0 {
 		return r.Scenario.Describe()
@@ -105,6 +112,7 @@ var columns = []struct {
 	{"Node CPU", func(e Entry) string { return duration(e.NodeCPU) }},
 	{"Lock server CPU", func(e Entry) string { return duration(e.ServerCPU) }},
 	{"Database CPU", func(e Entry) string { return duration(e.DatabaseCPU) }},
+	{"Other programs' CPU", Entry.disturbance},
 }
 
 // table has a header, and a row for each contender that did not fail. It leaves

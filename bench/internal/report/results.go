@@ -65,6 +65,8 @@ type Entry struct {
 	NodeCPU     time.Duration `json:"node_cpu_ns"`
 	ServerCPU   time.Duration `json:"server_cpu_ns,omitempty"`
 	RoundTrips  float64       `json:"round_trips,omitempty"`
+	// Disturbance is the part of the machine's CPU time that other programs took.
+	Disturbance float64 `json:"disturbance"`
 	// HeapAtStart and HeapAtEnd are all nodes' live bytes, where calls are shed.
 	HeapAtStart uint64 `json:"heap_at_start,omitempty"`
 	HeapAtEnd   uint64 `json:"heap_at_end,omitempty"`
@@ -85,6 +87,9 @@ func Median(repeats []Entry) Entry {
 }
 
 func (e Entry) failed() bool { return e.Error != "" }
+
+// disturbed allows for the kernel's own work, and for coarse clocks.
+func (e Entry) disturbed() bool { return e.Disturbance > 0.15 }
 
 // Failed reports whether a contender failed a call or a check.
 func (r Result) Failed() bool { return slices.ContainsFunc(r.Entries, Entry.failed) }

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"text/tabwriter"
 )
@@ -26,11 +27,16 @@ func (r Result) Text() string {
 	return b.String()
 }
 
-// Summary counts the targets by outcome, and lists those that were missed.
+// Summary counts the targets by outcome, and lists those that were missed, and
+// the scenarios that are worth running again on a quieter machine.
 func (rs *Results) Summary() string {
 	var missed strings.Builder
 	counts := make(map[Outcome]int)
+	var disturbed []string
 	for _, r := range rs.Results {
+		if slices.ContainsFunc(r.Entries, Entry.disturbed) {
+			disturbed = append(disturbed, r.Scenario.Name)
+		}
 		for _, v := range r.Verdicts {
 			counts[v.Outcome]++
 			if v.Outcome == Missed {
@@ -38,5 +44,9 @@ func (rs *Results) Summary() string {
 			}
 		}
 	}
-	return fmt.Sprintf("Targets: %d met, %d not measured, %d missed\n%s", counts[Met], counts[NotMeasured], counts[Missed], &missed)
+	summary := fmt.Sprintf("Targets: %d met, %d not measured, %d missed\n%s", counts[Met], counts[NotMeasured], counts[Missed], &missed)
+	if len(disturbed) > 0 {
+		summary += "Other programs were busy during " + strings.Join(disturbed, ", ") + "\n"
+	}
+	return summary
 }

@@ -54,9 +54,9 @@ func (st stage) run(ctx context.Context, c contender.Contender) (entry report.En
 		return entry, fmt.Errorf("set up: %w", err)
 	}
 
-	var usage []servers.Usage
+	var spent usage
 	reports, err := runFleet(ctx, job, func(start time.Time) (err error) {
-		usage, err = st.usage(ctx, start.Add(st.Warmup))
+		spent, err = st.usage(ctx, start.Add(st.Warmup))
 		return err
 	})
 	if err := errors.Join(guard.Err(), err); err != nil {
@@ -67,7 +67,7 @@ func (st stage) run(ctx context.Context, c contender.Contender) (entry report.En
 			return entry, fmt.Errorf("save the profile: %w", err)
 		}
 	}
-	entry, counts := st.summarize(c, reports, usage)
+	entry, counts := st.summarize(c, reports, spent)
 	return entry, audit(ctx, counts.Acknowledged)
 }
 
@@ -105,30 +105,11 @@ func (st stage) saveProfile(c contender.Contender, reports []node.Report) (err e
 	return errors.Join(merged.Write(file), file.Close())
 }
 
-// usage returns what each server spends in the window that opens at from.
-func (st stage) usage(ctx context.Context, from time.Time) ([]servers.Usage, error) {
-	spent := make([]servers.Usage, len(st.servers))
-	for _, at := range []time.Time{from, from.Add(st.Window)} {
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(time.Until(at)):
-		}
-		for i, server := range st.servers {
-			total, err := server.Usage(ctx)
-			if err != nil {
-				return nil, fmt.Errorf("measure %s: %w", server.Kind, err)
-			}
-			spent[i] = servers.Usage{CPU: total.CPU - spent[i].CPU, Reads: total.Reads - spent[i].Reads}
-		}
-	}
-	return spent, nil
-}
-
-func (st stage) summarize(c contender.Contender, reports []node.Report, usage []servers.Usage) (report.Entry, node.Counts) {
+func (st stage) summarize(c contender.Contender, reports []node.Report, spent usage) (report.Entry, node.Counts) {
 	var (
 		total   node.Counts
 		cpu     time.Duration
+		loadCPU time.Duration
 		allocs  uint64
 		latency = node.NewHistogram()
 		entry   = report.Entry{Contender: c.Name, Role: c.Role}
@@ -136,6 +117,7 @@ func (st stage) summarize(c contender.Contender, reports []node.Report, usage []
 	for _, r := range reports {
 		total.Add(r.Counts)
 		cpu += r.CPU
+		loadCPU += r.LoadCPU
 		allocs += r.Allocs
 		latency.Merge(hdrhistogram.Import(r.Latency))
 		entry.HeapAtStart += r.Heap[0]
@@ -153,9 +135,10 @@ func (st stage) summarize(c contender.Contender, reports []node.Report, usage []
 	entry.Longest = time.Duration(latency.Max())
 	entry.NodeCPU = cpu / time.Duration(calls)
 	entry.Allocs = math.Round(10*float64(allocs)/float64(calls)) / 10 // The harness makes a few.
-	for i, spent := range usage {
-		if perCall := max(spent.CPU, 0) / time.Duration(calls); i == 0 {
-			entry.ServerCPU, entry.RoundTrips = perCall, float64(spent.Reads)/float64(calls)
+	entry.Disturbance = spent.disturbance(cpu+loadCPU, st.Window)
+	for i, server := range spent.servers {
+		if perCall := max(server.CPU, 0) / time.Duration(calls); i == 0 {
+			entry.ServerCPU, entry.RoundTrips = perCall, float64(server.Reads)/float64(calls)
 		} else {
 			entry.DatabaseCPU = perCall
 		}

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
-	"github.com/shirou/gopsutil/v4/process"
 
+	"github.com/tierlock/tierlock/bench/internal/cputime"
 	"github.com/tierlock/tierlock/bench/internal/scenario"
 	"github.com/tierlock/tierlock/internal/dburl"
 	"github.com/tierlock/tierlock/internal/testserver"
@@ -71,23 +71,13 @@ func (s *Server) Usage(ctx context.Context) (usage Usage, err error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	for _, server := range s.processes {
-		main, err := process.NewProcessWithContext(ctx, int32(server.PID()))
-		if err != nil {
-			return usage, err
-		}
-		family := []*process.Process{main}
+		var children []int
 		if s.Kind == scenario.Postgres { // It has a process for each connection.
-			children, err := main.ChildrenWithContext(ctx)
-			if err != nil {
+			if children, err = cputime.Children(server.PID()); err != nil {
 				return usage, err
 			}
-			family = append(family, children...)
 		}
-		for _, p := range family {
-			if times, err := p.TimesWithContext(ctx); err == nil { // A child may have just ended.
-				usage.CPU += time.Duration((times.User + times.System) * float64(time.Second))
-			}
-		}
+		usage.CPU += cputime.Of(append(children, server.PID())...)
 	}
 	if s.Kind != scenario.Redis {
 		return usage, nil
