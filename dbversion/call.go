@@ -289,7 +289,7 @@ func (c *call) retriable(err error) bool {
 		return errors.Is(err, errStale) || contended(err)
 	}
 	// If the same rows are still absent, the duplicate is in another unique key.
-	again := hit.absent > 0 && hit.absent == c.absent
+	again := hit.absent != 0 && hit.absent == c.absent
 	c.absent = hit.absent
 	return !again
 }

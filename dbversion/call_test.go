@@ -244,7 +244,9 @@ func TestRowLockLocksBeforeTheFunctionRuns(t *testing.T) {
 
 func TestARowNamedTwiceIsOneRow(t *testing.T) {
 	onAll(t, bothWays(func(n *node, way way, id int64) {
-		a, b := n.accounts.Row(id), tableOf[Account](n, "account").Row("0"+n.accounts.Key(id)[len("account:"):])
+		other, err := dbversion.New[Account](n.db.Table("accounts"), n.p, "account")
+		require.NoError(n, err)
+		a, b := n.accounts.Row(id), other.Row("0"+n.accounts.Key(id)[len("account:"):])
 		require.NoError(n, way.run(n.Context(), dbversion.Rows{a, b, a}, func() error {
 			assert.Same(n, a.Get(), b.Get())
 			a.Get().Balance--
@@ -372,7 +374,7 @@ func TestALockLostBeforeTheCommitAppliesNothing(t *testing.T) {
 		key := n.accounts.Key(id)
 		lease, err := n.p.Lock(n.Context(), key)
 		require.NoError(n, err)
-		defer lease.Unlock()
+		defer func() { _ = lease.Unlock() }()
 		err = change(lease.Context(), way, n.accounts.Row(id), func(a *Account) {
 			n.locks.Lose(key)
 			<-lease.Context().Done()

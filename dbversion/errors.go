@@ -38,7 +38,8 @@ var (
 // A collision is a duplicate key on a row that was absent when the unit looked.
 type collision struct {
 	error
-	// absent is how many rows the unit was creating, or zero if it was storing ids.
+	// absent is how many rows the unit was creating. It is zero if it was storing ids,
+	// and negative if it was inserting before it had stored them.
 	absent int
 }
 

@@ -119,7 +119,7 @@ func TestALockLostDuringTheCommitLosesNothing(t *testing.T) {
 		key, rival := n.accounts.Key(id), n.node()
 		lease, err := n.p.Lock(n.Context(), key)
 		require.NoError(n, err)
-		defer lease.Unlock()
+		defer func() { _ = lease.Unlock() }()
 		trap := proxy.DelayRequest(isCommit, netfault.Forever)
 		first := start(func() error { return change(lease.Context(), way, n.accounts.Row(id), spend) })
 		n.await(trap.Sprung())

@@ -20,14 +20,14 @@ func TestFenceRefusesAStaleToken(t *testing.T) {
 	onAll(t, func(w *world) {
 		paused, err := w.node().p.Lock(w.Context(), "job")
 		require.NoError(w, err)
-		defer paused.Unlock()
+		defer func() { _ = paused.Unlock() }()
 		require.NoError(w, w.fence("job", paused.Token()))
 		require.NoError(w, w.fence("job", paused.Token()), "a holder may commit many times")
 
 		w.locks.Lose("job")
 		next, err := w.node().p.Lock(w.Context(), "job")
 		require.NoError(w, err)
-		defer next.Unlock()
+		defer func() { _ = next.Unlock() }()
 		require.NoError(w, w.fence("job", next.Token()))
 		assert.ErrorIs(w, w.fence("job", paused.Token()), dbversion.ErrStaleToken)
 		assert.NoError(w, errors.Join(w.fence("JOB", 1), w.fence("job ", 1)))

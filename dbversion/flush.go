@@ -1,6 +1,7 @@
 package dbversion
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 
@@ -18,18 +19,46 @@ func (u *unit) flush() error {
 	if err := u.create(); err != nil {
 		return err
 	}
-	if len(u.unsaved) > 0 {
-		if err := u.tx.remember(u.unsaved); err != nil {
-			return collided(err, 0)
+	// Records go before inserts if they can, so that a twin shows as one at once.
+	if len(u.unfinished) == 0 {
+		if err := u.remember(); err != nil {
+			return err
 		}
 	}
 	for _, b := range u.batches {
 		if err := u.tx.insert(b.table, b.model, b.rows); err != nil {
+			if len(u.unfinished) > 0 {
+				return collided(err, -1)
+			}
 			return err
 		}
 	}
-	u.unsaved, u.batches = nil, nil
-	return nil
+	for _, s := range u.unfinished {
+		if err := s.finishRecord(u.records[s.call.recordID()]); err != nil {
+			return err
+		}
+	}
+	u.batches, u.unfinished = nil, nil
+	return u.remember()
+}
+
+func (u *unit) remember() error {
+	records := u.unsaved
+	if u.unsaved = nil; len(records) == 0 {
+		return nil
+	}
+	return collided(u.tx.remember(records), 0)
+}
+
+// finishRecord stores the result as the caller will see it, with the inserts' ids.
+func (s *step) finishRecord(r *record) (err error) {
+	s.call.mu.Lock()
+	defer s.call.mu.Unlock()
+	if !s.call.ended {
+		defer s.w.preview()()
+		r.result, err = encode(s.call.options.once.result)
+	}
+	return err
 }
 
 func collided(err error, absent int) error {
@@ -156,7 +185,10 @@ func (u *unit) writeLocked(s *sheet, rows []*row, changes []change) error {
 func (u *unit) update(s *sheet, rows []*row, changes []change, guard bool) error {
 	matched, err := u.tx.update(s.table, changes, guard)
 	// MySQL counts only the rows that differ afterwards, as one with a new version does.
-	if err != nil || matched >= len(rows) || s.version == nil {
+	switch {
+	case err == nil && matched > len(rows):
+		return fmt.Errorf("the primary key of %v is not unique in %s", s.typ, s.relation)
+	case err != nil, matched == len(rows), s.version == nil:
 		return err
 	}
 	for _, r := range rows {
@@ -177,13 +209,33 @@ func (u *unit) create() error {
 			var values []reflect.Value
 			for bits := s.defaulted(rows[0].state); len(rows) > 0 && s.defaulted(rows[0].state) == bits; rows = rows[1:] {
 				r := rows[0]
-				r.stored, r.dirty, r.locked, r.created = r.state, false, true, true
+				r.stored, r.dirty, r.locked = r.state, false, true
 				values = append(values, r.state)
 			}
 			if err := u.tx.create(s.table, values); err != nil {
 				return collided(err, absent)
 			}
 		}
+		if err := u.checkCreated(s, fresh[i]); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// checkCreated refuses new rows that the table would never find again.
+func (u *unit) checkCreated(s *sheet, rows []*row) error {
+	for _, r := range rows {
+		if key, _ := s.keyOf(s.idOf(r.state)); key != r.key && (s.BeforeCreate || s.BeforeSave) {
+			return fmt.Errorf("a hook changed the primary key of the new %v", s.typ)
+		}
+	}
+	if !s.conditional {
+		return nil
+	}
+	found, err := u.fetch(s, rows, noLock, s.primary, func(*row, reflect.Value) {})
+	if err == nil && len(found) < len(rows) {
+		return fmt.Errorf("the new %v does not meet the conditions of the table's *gorm.DB", s.typ)
+	}
+	return err
 }

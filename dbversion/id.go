@@ -113,7 +113,7 @@ func convert(id any, to reflect.Type) (reflect.Value, error) {
 }
 
 func parse(v reflect.Value, text string) error {
-	if scanner, ok := v.Addr().Interface().(sql.Scanner); ok && !v.CanInt() && !v.CanUint() {
+	if scanner, ok := reflect.TypeAssert[sql.Scanner](v.Addr()); ok && !v.CanInt() && !v.CanUint() {
 		return scanner.Scan(text)
 	}
 	switch {

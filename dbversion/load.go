@@ -2,7 +2,6 @@ package dbversion
 
 import (
 	"reflect"
-	"slices"
 )
 
 // load reads the unit's rows, and then its calls' records. In that order, a call that
@@ -125,21 +124,25 @@ func (u *unit) recall() error {
 	return err
 }
 
-// refresh shows a step the rows that earlier steps have created as the database has
-// them, with what defaults and hooks have filled in.
+// refresh writes and reads again those of a step's rows that earlier steps have left
+// obscure. They are checked and locked first, so nobody else's change comes with them.
 func (u *unit) refresh(s *step) error {
-	if slices.ContainsFunc(s.rows, func(r *row) bool { return r.dirty && !r.stored.IsValid() }) {
-		if err := u.flush(); err != nil {
+	rows := filter(s.rows, func(r *row) bool { return r.obscure })
+	if len(rows) == 0 {
+		return nil
+	}
+	for _, r := range rows {
+		r.seen = r.seen || !r.dirty
+	}
+	if err := u.flush(); err != nil {
+		return err
+	}
+	for _, r := range rows {
+		r.stored, r.state, r.obscure = reflect.Value{}, reflect.Value{}, false
+		if err := u.find(r.sheet, []*row{r}); err != nil {
 			return err
 		}
-	}
-	for _, r := range s.rows {
-		if r.created {
-			r.created = false
-			if err := u.find(r.sheet, []*row{r}); err != nil {
-				return err
-			}
-		}
+		r.locked = r.locked && r.stored.IsValid()
 	}
 	return nil
 }

@@ -26,6 +26,10 @@ type model struct {
 	writable []*column // all that an UPDATE may set, version included
 	version  *column   // nil if there is none
 	deleted  *column   // nil without soft delete
+
+	// partial says that some fields are not written by an UPDATE, and computed that some
+	// get their values from the database or a hook.
+	partial, computed bool
 }
 
 // A column is a field that is stored.
@@ -50,10 +54,14 @@ func parseModel(db *gorm.DB, typ reflect.Type) (*model, error) {
 		case f.Updatable:
 			m.writable = append(m.writable, c)
 		}
-		if _, ok := reflect.New(f.IndirectFieldType).Interface().(schema.QueryClausesInterface); ok {
+		if _, ok := reflect.TypeAssert[schema.QueryClausesInterface](reflect.New(f.IndirectFieldType)); ok {
 			m.deleted = c
 		}
 	}
+	m.partial = len(m.primary)+len(m.writable) < len(m.Fields) ||
+		slices.ContainsFunc(reflect.VisibleFields(typ), func(f reflect.StructField) bool { return !f.IsExported() })
+	m.computed = m.AfterFind || m.hooked() ||
+		slices.ContainsFunc(m.Fields, func(f *schema.Field) bool { return f.DBName != "" && f.Readable && !f.Creatable && !f.Updatable })
 	return m, nil
 }
 
@@ -157,6 +165,19 @@ func (m *model) assign(to, from reflect.Value) {
 	if !m.flat {
 		new(deep.Copier).Detach(to)
 	}
+}
+
+// written returns what reading would give after an UPDATE from before to after. It
+// shares memory with both.
+func (m *model) written(before, after reflect.Value) reflect.Value {
+	if !m.partial || m.hooked() { // Hooks need all fields, and the row is read again.
+		return after
+	}
+	row := m.clone(before)
+	for _, c := range m.changes(before, after) {
+		c.ReflectValueOf(context.Background(), row).Set(c.in(after))
+	}
+	return row
 }
 
 // blank returns a row that has nothing but its id.

@@ -3,6 +3,7 @@ package dbversion
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/tierlock/tierlock/internal/sqldb"
@@ -67,7 +68,8 @@ func (s *sweep) step(ctx context.Context) error {
 // next returns the next ids, and when the last of them was stored.
 func (s *sweep) next(ctx context.Context) (ids [][]byte, last int64, err error) {
 	first := recordID{scope: s.name}.stored()
-	beyond := append(first[:len(first)-1:len(first)-1], first[len(first)-1]+1)
+	beyond := slices.Clone(first)
+	beyond[len(beyond)-1]++
 	find := (&statement{dialect: s.dialect}).add(
 		"SELECT id, created FROM tierlock_once WHERE created BETWEEN ? AND ? AND id > ? AND id < ? ORDER BY created LIMIT ?",
 		s.from, s.until, first, beyond, maxRecords)

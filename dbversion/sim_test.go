@@ -110,7 +110,7 @@ func (s *sim) process(t *testing.T, db *gorm.DB, dice *rand.Rand) *Table[simAcco
 	table.table.store = s.simStore
 	q := &table.table.queue
 	q.gather = func() { // Calls that arrive at one instant do so in no particular order.
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		slices.SortFunc(q.ready, func(a, b *call) int { return a.deadline.Compare(b.deadline) })

@@ -15,15 +15,6 @@ func (c *column) qualified() clause.Column {
 	return clause.Column{Table: clause.CurrentTable, Name: c.DBName}
 }
 
-// bracketed is a condition that stays whole beside others.
-type bracketed struct{ clause.Expression }
-
-func (e bracketed) Build(b clause.Builder) {
-	write(b, "(")
-	e.Expression.Build(b)
-	write(b, ")")
-}
-
 // anyOf matches the rows that have one of the ids.
 type anyOf struct {
 	primary []*column

@@ -118,4 +118,3 @@ func (tx *sqlTx) remember(records []*record) error {
 	}
 	return nil
 }
-

@@ -19,6 +19,19 @@ const (
 	maxCases = 128
 )
 
+// rows starts a statement on those of t's rows that meet all conditions.
+func (tx *sqlTx) rows(t *table, conditions ...clause.Expression) *gorm.DB {
+	where := clause.Where{Exprs: conditions}
+	db := tx.on(t, t.scoped).Clauses(where)
+	if t.conditional {
+		// An Or in the handle, or in a scope that runs later, must not reach past ours.
+		c := db.Statement.Clauses["WHERE"]
+		c.AfterNameExpression, c.AfterExpression = clause.Expr{SQL: "? AND (", Vars: []any{clause.And(conditions...)}}, clause.Expr{SQL: ")"}
+		db.Statement.Clauses["WHERE"] = c
+	}
+	return db
+}
+
 func (tx *sqlTx) read(t *table, ids []ID, lock locking, only []*column) ([]reflect.Value, error) {
 	var columns []clause.Column
 	if only != nil && !t.AfterFind { // which may need any column
@@ -30,7 +43,7 @@ func (tx *sqlTx) read(t *table, ids []ID, lock locking, only []*column) ([]refle
 	}
 	rows := make([]reflect.Value, 0, len(ids))
 	for ids := range slices.Chunk(ids, maxRead) {
-		db := tx.on(t, t.scoped).Where(anyOf{t.primary, ids})
+		db := tx.rows(t, anyOf{t.primary, ids})
 		if columns != nil {
 			db = db.Clauses(clause.Select{Columns: columns})
 		}
@@ -65,10 +78,11 @@ func (tx *sqlTx) update(t *table, changes []change, guard bool) (matched int, er
 		for i, c := range changes {
 			ids[i] = c.id
 		}
-		db := tx.on(t, t.scoped).Model(reflect.New(t.typ).Interface()).Where(anyOf{t.primary, ids})
+		where := []clause.Expression{anyOf{t.primary, ids}}
 		if guard {
-			db = db.Where(unchanged(changes[0]))
+			where = append(where, unchanged(changes[0]))
 		}
+		db := tx.rows(t, where...).Model(reflect.New(t.typ).Interface())
 		db = db.Clauses(tx.assignments(t, changes)).Omit(clause.Associations).UpdateColumns(map[string]any{})
 		if db.Error != nil {
 			return 0, db.Error
@@ -99,7 +113,7 @@ func (tx *sqlTx) save(t *table, c change) error {
 		c.columns = t.changes(c.before, c.after)
 		return tx.assignments(t, []change{c})
 	})
-	return tx.on(t, t.scoped).Model(row).Where(anyOf{t.primary, []ID{c.id}}).Clauses(set).Omit(clause.Associations).Updates(row).Error
+	return tx.rows(t, anyOf{t.primary, []ID{c.id}}).Model(row).Clauses(set).Omit(clause.Associations).Updates(row).Error
 }
 
 func (tx *sqlTx) create(t *table, rows []reflect.Value) error {

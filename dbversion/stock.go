@@ -57,7 +57,8 @@ func NewStock(db *gorm.DB, p *tiered.Pipeline, name string, stripes int) (*Stock
 	if err != nil {
 		return nil, err
 	}
-	t.table.scoped = t.table.clean.Where("name = ?", name).Session(&gorm.Session{})
+	// Whatever else db says is meant for the user's own tables.
+	t.table.scoped, t.table.handle = t.table.clean.Where("name = ?", name).Session(&gorm.Session{}), handle{}
 	return &Stock{table: t.table, stripes: stripes}, nil
 }
 

@@ -93,7 +93,7 @@ func TestStockTakesFromAFreeStripe(t *testing.T) {
 		require.NoError(w, s.Add(w.Context(), "a:b", 30))
 		lease, err := rival.p.LockMany(w.Context(), []string{`stock:a\:b:1`, `stock:a\:b:3`})
 		require.NoError(w, err)
-		defer lease.Unlock()
+		defer func() { _ = lease.Unlock() }()
 
 		for _, way := range ways {
 			require.NoError(w, way.run(w.Context(), dbversion.Rows{s.Take("a:b", 2)}, nothing))

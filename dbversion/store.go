@@ -60,5 +60,6 @@ type change struct {
 	columns       []*column
 }
 
-// checked reports whether a write of c depends on its old value. UpdatedAt does not.
-func (c *column) checked() bool { return c.AutoUpdateTime == 0 }
+// checked reports whether a write of c depends on its old value. One of UpdatedAt does
+// not, nor one of a column that cannot be read.
+func (c *column) checked() bool { return c.AutoUpdateTime == 0 && c.Readable }

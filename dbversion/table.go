@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/tierlock/tierlock/policy"
 	"github.com/tierlock/tierlock/tiered"
@@ -37,6 +36,7 @@ type table struct {
 	relation string
 	// integerKey says that a row's id has one spelling only.
 	integerKey bool
+	handle
 }
 
 // New returns the table of model T in db, whose rows are locked in p under the keys
@@ -92,17 +92,19 @@ func newTable(db *gorm.DB, p *tiered.Pipeline, name string, typ reflect.Type) (*
 		relation:   cmp.Or(db.Statement.Table, m.Table),
 		integerKey: !slices.ContainsFunc(m.primary, func(c *column) bool { return !c.integer }),
 	}
-	// Without brackets, an Or among db's conditions would reach past the primary key.
-	if where, ok := t.scoped.Statement.Clauses["WHERE"].Expression.(clause.Where); ok && len(where.Exprs) > 0 {
-		delete(t.scoped.Statement.Clauses, "WHERE")
-		t.scoped.Statement.AddClause(clause.Where{Exprs: []clause.Expression{bracketed{where}}})
+	if err := t.readHandle(); err != nil {
+		return nil, err
 	}
 	return t, nil
 }
 
 // is reports whether two tables are certain to mean the same rows by the same keys.
 func (t *table) is(other *table) bool {
-	return t == other || t.origin == other.origin && t.typ == other.typ && t.name == other.name
+	if t == other {
+		return true
+	}
+	return t.typ == other.typ && t.name == other.name && t.relation == other.relation &&
+		(t.origin == other.origin || t.database == other.database && t.bare && other.bare)
 }
 
 // Key returns the key that locks a row, such as "account:7". For an id that [Table.Row]

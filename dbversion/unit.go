@@ -35,6 +35,8 @@ type unit struct {
 	// These are yet to be written.
 	unsaved []*record
 	batches []batch
+	// unfinished is the steps whose results may yet gain generated ids.
+	unfinished []*step
 }
 
 // A step is a call's part in a unit. Its outcome counts only if the unit succeeds.
@@ -73,8 +75,8 @@ type row struct {
 	seen bool
 	// locked says that the transaction has the row's lock, and stored is up to date.
 	locked bool
-	// created says that stored is what was inserted, without the database's defaults.
-	created bool
+	// obscure says that only the database can tell what the next call should see.
+	obscure bool
 	// compared is the columns that must not have changed since the row was read.
 	compared []*column
 	// asked marks the rows of the read in progress.
@@ -181,6 +183,8 @@ func (u *unit) evaluate(s *step) {
 	}
 	defer func() {
 		for _, r := range s.rows {
+			// Even a refusal may have changed a field that copies share.
+			r.obscure = r.obscure || s.ran && r.sheet.alwaysObscure && r.state.IsValid()
 			r.lent, r.before = reflect.Value{}, reflect.Value{}
 		}
 	}()
@@ -246,6 +250,12 @@ func (s *step) observe() {
 // accept takes over what the function has done. It changes nothing if it fails.
 func (u *unit) accept(s *step) error {
 	c := s.call
+	for _, r := range s.rows {
+		// Advancing a row that is named twice comes to the same.
+		if err := r.sheet.advance(r.before, r.lent, u.now); err != nil {
+			return err
+		}
+	}
 	if err := s.w.detach(c.lead()); err != nil {
 		return err
 	}
@@ -257,14 +267,10 @@ func (u *unit) accept(s *step) error {
 		}
 		rec = &record{recordID: c.recordID(), digest: o.digest, result: result, unit: u.id}
 	}
-	for _, r := range s.rows {
-		// Advancing a row that is named twice comes to the same.
-		if err := r.sheet.advance(r.before, r.lent, u.now); err != nil {
-			return err
-		}
-	}
 
+	meddles := s.w.meddles(c.lead())
 	for _, r := range s.rows {
+		r.obscure = r.obscure || meddles
 		r.adopt()
 	}
 	u.batches = appendBatches(u.batches, c.lead(), s.w.inserts)
@@ -272,6 +278,9 @@ func (u *unit) accept(s *step) error {
 		u.records[rec.recordID], u.unsaved = rec, append(u.unsaved, rec)
 		if u.witness == nil {
 			u.witness = c
+		}
+		if s.w.mayShowIn(c.options.once.result) {
+			u.unfinished = append(u.unfinished, s)
 		}
 	}
 	u.applied, s.writes = true, &s.w
@@ -283,10 +292,17 @@ func (r *row) adopt() {
 	if c := r.sheet.deleted; c != nil && !c.same(r.before, r.lent) {
 		r.deleted = !c.in(r.lent).IsZero()
 	}
+	next := r.lent
+	if r.stored.IsValid() {
+		next = r.sheet.written(r.before, r.lent)
+	}
+	// A new row gets defaults, and a changed one may no longer meet the table's conditions.
+	r.obscure = r.obscure || !r.stored.IsValid() ||
+		slices.ContainsFunc(r.sheet.watched, func(c *column) bool { return !c.same(r.before, r.lent) })
 	if r.dirty {
-		r.sheet.assign(r.state, r.lent)
+		r.sheet.assign(r.state, next)
 	} else {
-		r.state, r.dirty = r.sheet.clone(r.lent), true
+		r.state, r.dirty = r.sheet.clone(next), true
 	}
 }
 

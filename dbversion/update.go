@@ -1,9 +1,11 @@
 package dbversion
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"time"
 
 	"gorm.io/gorm"
@@ -50,6 +52,8 @@ func (c *call) update() (o outcome) {
 func (c *call) judge(ctx context.Context, refusal, err error) error {
 	_, unknown := errors.AsType[unanswered](err)
 	switch {
+	case ctx.Err() == nil && errors.Is(cmp.Or(err, refusal), sql.ErrTxDone):
+		return commit.Unknown(c.key(), errors.New("the function has ended the transaction itself"))
 	case refusal != nil && contended(refusal) && !errors.Is(refusal, ErrConflict):
 		return commit.Conflict(refusal) // the function's own statement lost a deadlock
 	case refusal != nil && ctx.Err() != nil && (errors.Is(refusal, sql.ErrTxDone) || sqldb.Classify(refusal) == sqldb.Connection):
@@ -58,6 +62,8 @@ func (c *call) judge(ctx context.Context, refusal, err error) error {
 		return refusal
 	case !unknown && ctx.Err() != nil:
 		return ctx.Err()
+	case errors.Is(err, errStale):
+		return commit.Conflict(fmt.Errorf("%w, perhaps through the function's own tx", err))
 	case c.retriable(err):
 		return commit.Conflict(err)
 	}

@@ -38,7 +38,7 @@ func (w *Writes) Insert(values ...any) {
 	}
 	for _, value := range values {
 		if !w.add(reflect.ValueOf(value)) && w.err == nil {
-			w.err = fmt.Errorf("Insert needs a pointer to a model or a slice of models, and no nil; it got %T", value) //nolint:staticcheck // It names the method.
+			w.err = fmt.Errorf("Insert needs a pointer to a model or a slice of models, and no nil; it got %T", value)
 		}
 	}
 }
@@ -61,8 +61,13 @@ func (w *Writes) add(v reflect.Value) bool {
 
 // detach copies the inserts, as the function has left them.
 func (w *Writes) detach(t *table) (err error) {
+	named := make(map[any]bool)
 	for i := 0; i < len(w.inserts) && w.err == nil; i++ {
 		in := &w.inserts[i]
+		if named[in.original.Interface()] {
+			return fmt.Errorf("Insert was given one %v twice; each row needs a variable of its own", in.original.Type())
+		}
+		named[in.original.Interface()] = true
 		if in.model, err = t.modelOf(in.original.Type().Elem()); err != nil {
 			return err
 		}
@@ -84,6 +89,39 @@ func (w *Writes) restore() {
 			w.copier.Restore(in.original, in.dup)
 		}
 	}
+}
+
+// preview restores for a moment, until the result is called.
+func (w *Writes) preview() (undo func()) {
+	var pristine deep.Copier
+	saved := make([]reflect.Value, len(w.inserts))
+	for i, in := range w.inserts {
+		saved[i] = pristine.Copy(in.original)
+	}
+	w.restore()
+	return func() {
+		for i, in := range w.inserts {
+			pristine.Restore(in.original, saved[i])
+		}
+	}
+}
+
+// mayShowIn reports whether what result points to may hold one of the inserts.
+func (w *Writes) mayShowIn(result any) bool {
+	if result == nil || len(w.inserts) == 0 {
+		return false
+	}
+	v := reflect.ValueOf(result)
+	return !deep.Flat(v.Type().Elem()) || slices.ContainsFunc(w.inserts, func(in insert) bool {
+		return in.original.Pointer()-v.Pointer() < v.Type().Elem().Size()
+	})
+}
+
+// meddles reports whether the inserts may write to the call's rows.
+func (w *Writes) meddles(t *table) bool {
+	return slices.ContainsFunc(w.inserts, func(in insert) bool {
+		return in.model.AfterCreate || in.model.AfterSave || t.clean.FullSaveAssociations && !in.model.flat
+	})
 }
 
 // A batch is the rows of one INSERT.

@@ -94,26 +94,29 @@ func (c *Copier) value(v reflect.Value) reflect.Value {
 // writes in place, so that whoever holds a pointer into the original sees them, and
 // only what differs, because unchanged parts may be shared with other goroutines.
 func (c *Copier) Restore(original, dup reflect.Value) {
+	c.restore(original, dup, make(map[address]bool))
+}
+
+func (c *Copier) restore(original, dup reflect.Value, visited map[address]bool) {
 	switch kind := original.Kind(); {
 	case kind == reflect.Pointer && !original.IsNil() && !dup.IsNil():
-		made, ok := c.copies[addressOf(original)]
-		if ok && !made.IsValid() {
-			return // restored already
-		}
-		if ok && made.Pointer() == dup.Pointer() {
-			c.copies[addressOf(original)] = reflect.Value{}
-			c.Restore(original.Elem(), dup.Elem())
+		at := addressOf(original)
+		if made, ok := c.copies[at]; ok && made.Pointer() == dup.Pointer() {
+			if !visited[at] {
+				visited[at] = true
+				c.restore(original.Elem(), dup.Elem(), visited)
+			}
 			return
 		}
 	case kind == reflect.Slice && original.Len() == dup.Len() && original.Type().Elem().Kind() != reflect.Uint8:
 		for i := range original.Len() {
-			c.Restore(original.Index(i), dup.Index(i))
+			c.restore(original.Index(i), dup.Index(i), visited)
 		}
 		return
 	case kind == reflect.Struct && !shapeOf(original.Type()).opaque:
 		for i := range original.NumField() {
 			if f := original.Field(i); f.CanSet() || f.Kind() == reflect.Struct && original.Type().Field(i).Anonymous {
-				c.Restore(f, dup.Field(i))
+				c.restore(f, dup.Field(i), visited)
 			}
 		}
 		return
