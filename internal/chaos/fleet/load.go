@@ -23,17 +23,30 @@ const (
 	glance = 20 * time.Millisecond
 )
 
-const readWriteKey, semaphoreKey, jobKey = "catalogue", "gateway", "job"
+const readWriteKey, semaphoreKey, jobKey, saleKey = "catalogue", "gateway", "job", "sale"
 
 // contended are the keys that all workers want all the time, for a moment each.
 var contended = []string{"order:1", "order:2", readWriteKey, semaphoreKey}
 
+// A caller makes one call, or a few.
+type caller func(context.Context, *rand.Rand)
+
+// paced rests for longer the longer its call took. Transfers between few accounts go
+// one at a time, and a probe behind a standing queue would measure only the queue.
+func paced(call caller) caller {
+	return func(ctx context.Context, r *rand.Rand) {
+		start := time.Now()
+		call(ctx, r)
+		sleep(ctx, min(3*time.Since(start), Lease))
+	}
+}
+
 // load runs the callers until ctx ends.
 func (n *node) load(ctx context.Context) {
-	callers := []func(context.Context, *rand.Rand){
-		n.lockOrder, n.lockOrder, n.lockOrder, n.lockOrder, n.lockFresh,
+	callers := []caller{
+		n.lockOrder, n.lockOrder, n.lockOrder, n.lockOrder, n.lockFresh, n.rush,
 		n.readOrWrite, n.readOrWrite, n.takePermits, n.takePermits, n.runJob,
-		n.payOnce, n.payOnce, n.payPlainly, n.payInARace,
+		paced(n.payOnce), paced(n.payOnce), paced(n.payPlainly), paced(n.payInARace),
 	}
 	var wg sync.WaitGroup
 	for i, call := range callers {
@@ -69,6 +82,16 @@ func (n *node) lockOrder(ctx context.Context, r *rand.Rand) {
 // lockFresh takes a key that nobody will ask for again, so that an orphan stays.
 func (n *node) lockFresh(ctx context.Context, r *rand.Rand) {
 	n.lockBriefly(ctx, r, claim{keys: []string{"fresh:" + n.newID()}, try: r.IntN(2) == 0})
+}
+
+// rush sends a crowd at one key, so that a grant is handed on many times.
+func (n *node) rush(ctx context.Context, _ *rand.Rand) {
+	const crowd = 32
+	var wg sync.WaitGroup
+	for range crowd {
+		wg.Go(func() { _ = n.lock(ctx, claim{keys: []string{saleKey}}, func(context.Context) bool { return false }) })
+	}
+	wg.Wait()
 }
 
 func (n *node) readOrWrite(ctx context.Context, r *rand.Rand) {

@@ -60,7 +60,7 @@ func parse(args []string, stderr io.Writer) (o options, err error) {
 	flags.SetOutput(stderr)
 	flags.DurationVar(&o.Duration, "duration", 30*time.Second, "how long to inject faults into each topology")
 	flags.Uint64Var(&o.Seed, "seed", 1, "fixes the order of the faults and the callers' choices")
-	flags.DurationVar(&o.Think, "think", 10*time.Millisecond, "mean pause of a caller between its calls")
+	flags.DurationVar(&o.Think, "think", 50*time.Millisecond, "mean pause of a caller between its calls")
 	flags.DurationVar(&o.Slack, "slack", 5*time.Second, "added to the time allowed for recovery")
 	flags.IntVar(&o.parallel, "parallel", 2, "topologies that run at once")
 	flags.StringVar(&o.sabotage, "sabotage", "", fmt.Sprintf("build the workers with a `defect`, one of %q", chaos.Defects()))
