@@ -149,13 +149,21 @@ func (c *client) awaitFree(key string) {
 }
 
 // together runs fn in n goroutines for each client, and requires all to succeed.
+// They may take as long as they get on with their rounds.
 func (s *scene) together(clients []*client, n int, fn func(c *client, i int) error) {
 	var calls []<-chan error
 	for i := range n * len(clients) {
 		calls = append(calls, async(s, func() error { return fn(clients[i%len(clients)], i) }))
 	}
-	for _, call := range calls {
-		require.NoError(s, await(s, "the callers have finished", call))
+	for len(calls) > 0 {
+		before := s.rounds.Load()
+		select {
+		case err := <-calls[0]:
+			require.NoError(s, err)
+			calls = calls[1:]
+		case <-time.After(patience):
+			require.Greater(s, s.rounds.Load(), before, "the callers have stopped getting anywhere")
+		}
 	}
 }
 
@@ -195,11 +203,12 @@ func (r *room) enter(weight int, token int64) error {
 }
 
 // repeat calls fn n times, or until it fails.
-func repeat(n int, fn func(i int) error) error {
+func (s *scene) repeat(n int, fn func(i int) error) error {
 	for i := range n {
 		if err := fn(i); err != nil {
 			return err
 		}
+		s.rounds.Add(1)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ func readersAndWritersNeverMeet(s *scene) {
 	const everybody = 100
 	r := room{capacity: everybody}
 	s.together([]*client{s.client(), s.client()}, 4, func(c *client, worker int) error {
-		return repeat(6, func(i int) error {
+		return s.repeat(6, func(i int) error {
 			if (worker+i)%3 == 0 {
 				return c.Do(s.Context(), key, func(ctx context.Context) error { return r.visit(ctx, everybody) })
 			}
@@ -94,7 +94,7 @@ func semaphoreAdmitsItsCapacity(s *scene) {
 
 	r := room{capacity: capacity}
 	s.together([]*client{a, b}, 4, func(c *client, worker int) error {
-		return repeat(5, func(i int) error {
+		return s.repeat(5, func(i int) error {
 			n := 1 + (worker+i)%3
 			return sems[c].Do(s.Context(), n, func(ctx context.Context) error { return r.visit(ctx, n) })
 		})

@@ -35,7 +35,7 @@ var lockCases = []testCase{
 func oneHolderAtATime(s *scene) {
 	r := room{capacity: 1, tokens: s.has(needTokens)}
 	s.together([]*client{s.client(), s.client(), s.client()}, 3, func(c *client, _ int) error {
-		return repeat(6, func(int) error {
+		return s.repeat(6, func(int) error {
 			return c.Do(s.Context(), key, func(ctx context.Context) error { return r.visit(ctx, 1) })
 		})
 	})
@@ -99,7 +99,7 @@ func churnLeavesNothing(s *scene) {
 	a := s.mortalClient()
 	keys := numberedKeys(3)
 	s.together([]*client{a}, 6, func(c *client, worker int) error {
-		return repeat(15, func(i int) error {
+		return s.repeat(15, func(i int) error {
 			ctx, cancel := context.WithTimeout(s.Context(), time.Duration(i*i)*50*time.Microsecond)
 			defer cancel()
 			err := c.Do(ctx, keys[(worker+i)%len(keys)], func(context.Context) error { return nil })
@@ -233,7 +233,7 @@ func oppositeOrdersDoNotDeadlock(s *scene) {
 	orders := [][]string{{"a", "b", "c"}, {"c", "b", "a"}, {"b", "a"}}
 	r := room{capacity: 1}
 	s.together([]*client{s.client(), s.client()}, 3, func(c *client, worker int) error {
-		return repeat(4, func(int) error {
+		return s.repeat(4, func(int) error {
 			return c.DoMany(s.Context(), orders[worker%len(orders)], func(ctx context.Context) error { return r.visit(ctx, 1) })
 		})
 	})
@@ -243,7 +243,7 @@ func oppositeOrdersDoNotDeadlock(s *scene) {
 // side, which makes a database deadlock on the gaps between rows.
 func newNeighboursDoNotCollide(s *scene) {
 	s.together([]*client{s.client(), s.client(), s.client(), s.client()}, 8, func(c *client, worker int) error {
-		return repeat(4, func(round int) error {
+		return s.repeat(4, func(round int) error {
 			return c.Do(s.Context(), fmt.Sprintf("new:%d:%02d", round, worker/2), func(context.Context) error { return nil })
 		})
 	})

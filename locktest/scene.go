@@ -30,6 +30,8 @@ type scene struct {
 
 	// mortal says that the case depends on a short lease.
 	mortal atomic.Bool
+	// rounds counts what [scene.repeat] has got done.
+	rounds atomic.Int64
 
 	mu       sync.Mutex
 	failures []string
