@@ -11,9 +11,7 @@ import (
 // passTiers takes pt's key in each tier of its plan, and gives pt its token.
 func (r *request) passTiers(pt *part) *Error {
 	pl := pt.plan
-	if r.mayDegrade(pt) {
-		r.consultBreakers(pt)
-	}
+	r.consultBreakers(pt)
 	if len(pl.outer) > 0 && !pt.degraded {
 		if err := r.passOuter(pt); err != nil {
 			return err
@@ -24,6 +22,7 @@ func (r *request) passTiers(pt *part) *Error {
 		if err != nil {
 			return err
 		}
+		r.consultBreakers(pt) // one may have opened while the call was queued
 		if r.reuse(pt, baton) {
 			return nil
 		}

@@ -95,8 +95,11 @@ func (r *request) unreachable(h *hold) bool {
 	return h.link.down(r.now) || r.now.sub(since) >= min(h.wait, cmp.Or(r.wait, h.g.plan.Wait))/2
 }
 
-// consultBreakers degrades the call at once if one of its backends is known to be down.
+// consultBreakers degrades a call that may, if one of its backends is known to be down.
 func (r *request) consultBreakers(pt *part) {
+	if !r.mayDegrade(pt) || pt.degraded {
+		return
+	}
 	if s := cmp.Or(firstDown(pt.plan.outer, r.now), firstDown(pt.plan.inner, r.now)); s != nil {
 		r.degrade(pt, s)
 	}

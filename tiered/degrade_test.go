@@ -1,6 +1,7 @@
 package tiered_test
 
 import (
+	"sync"
 	"testing"
 	"time"
 
@@ -70,4 +71,19 @@ func TestPlainLocksNeverGetADegradedGrant(t *testing.T) {
 		require.NoError(t, l.Unlock())
 		assert.ErrorIs(t, next.failure(), tiered.ErrUnavailable)
 	}, degrading)
+}
+
+func TestCommitsThatWereQueuedWhenTheOutageBeganDoNotEachPay(t *testing.T) {
+	for _, outage := range []locktest.Outage{locktest.Failing, locktest.Silent} {
+		pair(t, func(t *testing.T, server *locktest.Memory, a, _ node) {
+			server.SetOutage(outage)
+			began := time.Now()
+			var callers sync.WaitGroup
+			for range 100 {
+				callers.Go(func() { assert.NoError(t, a.Do(t.Context(), "hot", nothing, commit)) })
+			}
+			callers.Wait()
+			assert.Less(t, time.Since(began), time.Second)
+		}, degrading)
+	}
 }
