@@ -41,7 +41,7 @@ type Conn interface {
 	Traits() Traits
 
 	// Exec performs ops, in as few round trips as it can, and returns one
-	// Result for each. An error stands for a [Failed] result for all of them.
+	// Result for each. An error or a panic stands for [Failed] for all of them.
 	//
 	// No two ops of a batch have the same key. Across batches, the ops on one key
 	// are sent one at a time, with two exceptions: a Renew may overlap anything,

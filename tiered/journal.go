@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 )
@@ -36,6 +37,13 @@ func (j *journal) write(ctx context.Context, e Event) {
 	}
 	if skipped, due := j.due(msg); due {
 		j.logger.WarnContext(ctx, msg, "key", e.Key, "policy", e.Policy, "tier", e.Tier, "error", e.Err, "skipped", skipped)
+	}
+}
+
+// panicked logs the value that the caller has just recovered, and where it came from.
+func (j *journal) panicked(msg string, v any) {
+	if skipped, due := j.due(msg); due {
+		j.logger.Error(msg, "panic", v, "stack", string(debug.Stack()), "skipped", skipped)
 	}
 }
 

@@ -151,13 +151,9 @@ func (l *lane) exchange(holds []*hold) (inTime bool) {
 		l.deliver(holds, ops, failAll(n, fmt.Errorf("%w within %v", errNoAnswer, timeout)), sent)
 		l.advance(holds, true)
 	})
-	results, err := l.link.conn.Exec(ctx, ops)
+	results, err := l.link.exec(ctx, ops)
 	if !overdue.Stop() {
 		return false
-	}
-
-	if err == nil && len(results) != n {
-		err = fmt.Errorf("the backend broke its contract: %d results for %d ops", len(results), n)
 	}
 	if err != nil {
 		results = failAll(n, err)

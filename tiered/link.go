@@ -2,6 +2,8 @@ package tiered
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -58,6 +60,21 @@ func newLink(p *Pipeline, b Backend) (*link, error) {
 	// Several, so that one stuck batch does not outlast the next one's shorter leases.
 	l.lanes[renewalLane].init(l, renewalLane, 4)
 	return l, nil
+}
+
+// exec returns one result for each op, or an error. It runs on the library's goroutines,
+// where the program has no way to recover from a client library's panic.
+func (l *link) exec(ctx context.Context, ops []Op) (results []Result, err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			l.p.journal.panicked("tierlock: a backend panicked", v)
+			err = fmt.Errorf("the backend panicked: %v", v)
+		}
+	}()
+	if results, err = l.conn.Exec(ctx, ops); err == nil && len(results) != len(ops) {
+		err = fmt.Errorf("the backend broke its contract: %d results for %d ops", len(results), len(ops))
+	}
+	return results, err
 }
 
 func (l *link) remember(h *hold) {

@@ -254,3 +254,21 @@ func TestAnOwnerIDNamesItsProcess(t *testing.T) {
 		assert.False(t, ok)
 	})
 }
+
+func TestABackendThatPanicsIsUnavailable(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		a.intercept(func(_ context.Context, _ []tiered.Op, send func() ([]tiered.Result, error)) ([]tiered.Result, error) {
+			_, err := send()
+			assert.NoError(t, err)
+			panic("short reply")
+		})
+		err := a.Do(t.Context(), "k", nothing)
+		assert.ErrorIs(t, err, tiered.ErrUnavailable)
+		assert.ErrorContains(t, err, "short reply")
+		synctest.Wait()
+		assert.True(t, b.free("k"))
+
+		a.intercept(nil)
+		assert.True(t, a.free("k"))
+	})
+}

@@ -6,7 +6,8 @@ import (
 )
 
 // An Observer is told what a pipeline does. Its methods run on the path of the
-// calls that they describe, concurrently, and must be quick.
+// calls that they describe, concurrently, and must be quick. A panic in one is
+// logged, and the call goes on.
 type Observer interface {
 	// Begin is told that a call starts, and returns the context for it to go on
 	// with: ctx, or one derived from it. An [EventEnd] with that context follows.
@@ -83,7 +84,7 @@ func (p *Pipeline) Begin(ctx context.Context, op, key string) (context.Context, 
 		return ctx, Call{}
 	}
 	for _, o := range p.observers {
-		ctx = o.Begin(ctx, op, key)
+		p.guard(func() { ctx = o.Begin(ctx, op, key) })
 	}
 	return ctx, Call{p: p, op: op, key: key, start: p.clock.now()}
 }
@@ -104,6 +105,17 @@ func (p *Pipeline) Report(ctx context.Context, e Event) {
 		e.Policy = p.Policy(e.Key).Match
 	}
 	for _, o := range p.observers {
-		o.Observe(ctx, e)
+		p.guard(func() { o.Observe(ctx, e) })
 	}
+}
+
+// guard runs an observer's method. Its panic would unwind a call that is part of the way
+// through the tiers, and under a server that recovers, the key would stay locked for good.
+func (p *Pipeline) guard(method func()) {
+	defer func() {
+		if v := recover(); v != nil {
+			p.journal.panicked("tierlock: an observer panicked", v)
+		}
+	}()
+	method()
 }

@@ -147,3 +147,54 @@ func TestASnapshotPutsTheLongestQueueFirst(t *testing.T) {
 		}, policy.Policy{Tiers: tierOrder(order)})
 	}
 }
+
+// A meddler runs a function on every call and event.
+type meddler func(tiered.EventKind)
+
+func (m meddler) Begin(ctx context.Context, _, _ string) context.Context { m(0); return ctx }
+func (m meddler) Observe(_ context.Context, e tiered.Event)              { m(e.Kind) }
+
+func TestAnObserverThatPanicsCostsNoLockAndNoOtherObserversEvents(t *testing.T) {
+	pair(t, func(t *testing.T, server *locktest.Memory, _, b node) {
+		var log bytes.Buffer
+		r := new(recorder)
+		a := open(t, tiered.Config{
+			Tiers:     []tiered.Tier{local.New(), server},
+			Observers: []tiered.Observer{meddler(func(tiered.EventKind) { panic("bad label") }), r},
+			Logger:    slog.New(slog.NewTextHandler(&log, nil)),
+		})
+		require.NotPanics(t, func() {
+			assert.NoError(t, a.Do(t.Context(), "k", func(context.Context) error {
+				time.Sleep(lease / 2)
+				return nil
+			}))
+		})
+		assert.True(t, b.free("k"))
+		assert.Equal(t, 1, r.count(tiered.EventRenew))
+		assert.Equal(t, 1, r.count(tiered.EventEnd))
+		assert.Contains(t, log.String(), "bad label")
+		assert.Contains(t, log.String(), "observe_test.go", "the stack")
+	})
+}
+
+func TestAnObserverMayCloseThePipeline(t *testing.T) {
+	for kind, want := range map[tiered.EventKind]error{
+		tiered.EventWait: tiered.ErrClosed, tiered.EventAcquire: tiered.ErrLost, tiered.EventRenew: tiered.ErrLost,
+		tiered.EventUnlock: nil, tiered.EventEnd: nil,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var p *tiered.Pipeline
+			p = open(t, tiered.Config{
+				Tiers: []tiered.Tier{local.New(), locktest.NewMemory()},
+				Observers: []tiered.Observer{meddler(func(seen tiered.EventKind) {
+					if seen == kind {
+						assert.NoError(t, p.Close())
+					}
+				})},
+			})
+			err := p.Do(t.Context(), "k", func(ctx context.Context) error { return pause(ctx, lease/2) })
+			assert.ErrorIs(t, err, want, "kind %d", kind)
+			assert.ErrorIs(t, p.Do(t.Context(), "k", nothing), tiered.ErrClosed)
+		})
+	}
+}

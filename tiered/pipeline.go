@@ -23,8 +23,8 @@ type Config struct {
 	Policies *policy.Set
 	// Observers are told of every call and event.
 	Observers []Observer
-	// Logger is told, at a limited rate, of losses, degrading, over-long holds and
-	// failed clean-ups. Nil means [slog.Default].
+	// Logger is told, at a limited rate, of losses, degrading, over-long holds, failed
+	// clean-ups, and panics in observers and backends. Nil means [slog.Default].
 	Logger *slog.Logger
 }
 
