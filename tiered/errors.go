@@ -29,7 +29,7 @@ var (
 	// keys or too many. Repeating the call cannot help.
 	ErrInvalidKey = errors.New("invalid key")
 	// ErrInvalidOption means that a call asks for an impossible wait, lease, weight
-	// or capacity. Repeating it cannot help.
+	// or capacity, or has a nil context. Repeating it cannot help.
 	ErrInvalidOption = errors.New("invalid option")
 	// ErrCapacity means that others use the key as a semaphore of another capacity,
 	// or one side uses it as a semaphore and the other as a read lock.

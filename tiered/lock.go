@@ -85,7 +85,7 @@ func first(keys []string) string {
 }
 
 // validate checks a call's arguments.
-func validate(keys []string, o *Option) error {
+func validate(ctx context.Context, keys []string, o *Option) error {
 	if len(keys) == 0 || len(keys) > MaxKeys {
 		return &Error{Key: first(keys), Kind: ErrInvalidKey, Cause: fmt.Errorf("a call takes 1 to %d keys, not %d", MaxKeys, len(keys))}
 	}
@@ -93,6 +93,9 @@ func validate(keys []string, o *Option) error {
 		if key == "" || len(key) > MaxKeyLen {
 			return &Error{Key: key, Kind: ErrInvalidKey, Cause: fmt.Errorf("a key has 1 to %d bytes, not %d", MaxKeyLen, len(key))}
 		}
+	}
+	if ctx == nil {
+		return &Error{Key: keys[0], Kind: ErrInvalidOption, Cause: errors.New("the context is nil")}
 	}
 	if o.err != nil {
 		return &Error{Key: keys[0], Kind: ErrInvalidOption, Cause: o.err}
@@ -102,7 +105,7 @@ func validate(keys []string, o *Option) error {
 
 // acquire returns a lease on keys that is valid as it returns.
 func (p *Pipeline) acquire(ctx context.Context, keys []string, o *Option) (*Lease, error) {
-	if err := validate(keys, o); err != nil {
+	if err := validate(ctx, keys, o); err != nil {
 		return nil, err
 	}
 	r := p.newRequest(ctx, *o)

@@ -272,3 +272,18 @@ func TestABackendThatPanicsIsUnavailable(t *testing.T) {
 		assert.True(t, a.free("k"))
 	})
 }
+
+func TestANilContextIsRefused(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		var ctx context.Context
+		require.NotPanics(t, func() {
+			assert.ErrorIs(t, a.Do(ctx, "k", nothing), tiered.ErrInvalidOption)
+			assert.ErrorIs(t, a.Lead(ctx, "k", nothing), tiered.ErrInvalidOption)
+			_, _, err := a.LockAny(ctx, []string{"k"})
+			assert.ErrorIs(t, err, tiered.ErrInvalidOption)
+			_, err = a.RunOnce(ctx, "k", time.Now(), nothing)
+			assert.ErrorContains(t, err, "context is nil")
+		})
+		assert.NoError(t, a.Shutdown(t.Context()))
+	})
+}

@@ -25,7 +25,7 @@ func (p *Pipeline) RunOnce(ctx context.Context, job string, slot time.Time, fn f
 	if mark <= 0 || mark >= 1<<53 {
 		o.err = fmt.Errorf("slot %v is not between 1970 and 2255", slot)
 	}
-	if err := validate(keys, &o); err != nil {
+	if err := validate(ctx, keys, &o); err != nil {
 		return false, err
 	}
 	switch err := p.claim(ctx, job, mark, &o); {

@@ -20,7 +20,7 @@ type Semaphore struct {
 func (p *Pipeline) Semaphore(key string, capacity int) (*Semaphore, error) {
 	s := &Semaphore{p: p, key: key, capacity: capacity}
 	o := s.option(1, nil)
-	if err := validate([]string{key}, &o); err != nil {
+	if err := validate(context.Background(), []string{key}, &o); err != nil {
 		return nil, err
 	}
 	for _, stage := range p.current.Load().plan(key).stages() {

@@ -28,7 +28,7 @@ func (p *Pipeline) LockAny(ctx context.Context, keys []string, opts ...Option) (
 		inner, call = p.Begin(ctx, "LockAny", first(keys))
 		defer func() { call.End(inner, err) }()
 	}
-	if err := validate(keys, &o); err != nil {
+	if err := validate(ctx, keys, &o); err != nil {
 		return nil, -1, err
 	}
 	r := p.newRequest(inner, o)
