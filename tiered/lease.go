@@ -22,6 +22,8 @@ type Lease struct {
 
 	mu       sync.Mutex
 	finished bool
+	// released is set when the first Unlock of a timed lease is done.
+	released atomic.Bool
 	lost     *Error // as Unlock found it
 
 	single [1]part
@@ -105,10 +107,10 @@ func (l *Lease) loss(now instant) *Error {
 //
 // It returns [ErrLost] if the lock had been lost, and [ErrUnavailable] if a backend has
 // not confirmed the release within two seconds, which then goes on in the background.
-// Calling it again does nothing, and reports a loss again.
+// Calling it again only waits for the first call, and reports a loss again.
 func (l *Lease) Unlock() error {
-	now := l.since
-	if l.timed() {
+	now, timed := l.since, l.timed()
+	if timed {
 		now = l.p.clock.now()
 	}
 	loss := l.loss(now) // outside the mutex, because it may tell this lease
@@ -118,11 +120,12 @@ func (l *Lease) Unlock() error {
 	if !again {
 		l.finished, l.lost = true, loss
 	}
-	loss = l.lost
 	l.mu.Unlock()
 
-	if !again {
-		loss = l.finish(now, loss)
+	if again {
+		loss = l.outcome(now.add(exchangeTimeout))
+	} else if loss = l.finish(now, loss); timed {
+		l.released.Store(true)
 	}
 	if loss == nil {
 		return nil
@@ -155,6 +158,17 @@ func (l *Lease) finish(now instant, err *Error) *Error {
 		l.mu.Unlock()
 	}
 	return err
+}
+
+// outcome waits, until the deadline, for the first Unlock, and returns the loss that it
+// found. It polls, because calls seldom overlap and every lease would pay for a channel.
+func (l *Lease) outcome(deadline instant) *Error {
+	for l.timed() && !l.released.Load() && l.p.clock.now() < deadline {
+		<-l.p.pulse.beat()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lost
 }
 
 func (e *Error) isLoss() bool { return e != nil && errors.Is(e.Kind, ErrLost) }

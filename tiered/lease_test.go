@@ -170,3 +170,25 @@ func TestARevokedHolderIsToldFirst(t *testing.T) {
 		assert.False(t, next.waiting())
 	})
 }
+
+func TestAnUnlockThatOverlapsAnotherWaitsForItsOutcome(t *testing.T) {
+	pair(t, func(t *testing.T, server *locktest.Memory, a, b node) {
+		kept, lost := a.hold("kept"), a.hold("lost")
+		a.intercept(func(ctx context.Context, ops []tiered.Op, send func() ([]tiered.Result, error)) ([]tiered.Result, error) {
+			if err := pause(ctx, time.Second); err != nil {
+				return nil, err
+			}
+			if ops[0].Key == "lost" {
+				server.Lose("lost")
+			}
+			return send()
+		})
+		twice := func(l *tiered.Lease) error {
+			start(func() (*tiered.Lease, error) { return nil, l.Unlock() })
+			return l.Unlock()
+		}
+		assert.NoError(t, twice(kept))
+		assert.True(t, b.free("kept"))
+		assert.ErrorIs(t, twice(lost), tiered.ErrLost)
+	})
+}
