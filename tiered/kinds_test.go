@@ -152,3 +152,21 @@ func TestALeaderStepsDownWhenItsFunctionReturns(t *testing.T) {
 		assert.ErrorIs(t, a.Lead(ctx, "k", nothing), context.DeadlineExceeded)
 	})
 }
+
+var twoStripes = []string{"x", "y"}
+
+func (n node) queueForAny(ctx context.Context) *pending {
+	return start(func() (*tiered.Lease, error) {
+		l, _, err := n.LockAny(ctx, twoStripes)
+		return l, err
+	})
+}
+
+func TestLockAnyIsNotTiedToTheStripeOfAFinishedLease(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		l := a.hold("x")
+		require.NoError(t, l.Unlock())
+		b.hold("x")
+		assert.NotZero(t, a.queueForAny(context.WithoutCancel(l.Context())).granted(t).TokenOf("y"))
+	})
+}

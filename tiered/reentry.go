@@ -42,6 +42,12 @@ func (l *Lease) lender(p *Pipeline, key string, now instant) (*part, *Error) {
 	return nil, nil
 }
 
+func (l *Lease) isFinished() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.finished
+}
+
 // borrow makes pt a borrower of lender, once the one before it has unlocked.
 func (r *request) borrow(lender, pt *part) *Error {
 	pt.lender, pt.token = lender, lender.token

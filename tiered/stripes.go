@@ -54,7 +54,7 @@ func (r *request) lockStripe(keys []string, i int) stripe {
 }
 
 func (r *request) lockAny(keys []string) stripe {
-	for l := FromContext(r.ctx); l != nil; l = l.outer {
+	for l := FromContext(r.ctx); l != nil && !l.isFinished(); l = l.outer {
 		if i := slices.IndexFunc(keys, func(key string) bool { return l.p == r.p && l.part(key) != nil }); i >= 0 {
 			return r.lockStripe(keys, i)
 		}
