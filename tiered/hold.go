@@ -140,8 +140,7 @@ func (h *hold) settle(fault error) {
 	close(h.settled)
 	h.settled = nil
 	if h.freed {
-		h.link.p.releasing.Add(-1)
-		h.link.p.progress()
+		h.link.p.countOut(&h.link.p.releasing)
 	}
 }
 

@@ -170,3 +170,27 @@ func TestLockAnyIsNotTiedToTheStripeOfAFinishedLease(t *testing.T) {
 		assert.NotZero(t, a.queueForAny(context.WithoutCancel(l.Context())).granted(t).TokenOf("y"))
 	})
 }
+
+func TestLockAnyCountsAgainstThePipelinesLimit(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		l := a.hold("x")
+		a.hold("y")
+		calls := []*pending{a.queueForAny(t.Context()), a.queueForAny(t.Context()), a.queueForAny(t.Context())}
+		assert.Equal(t, 3, a.Stats().Waiting)
+		assert.ErrorIs(t, a.queueForAny(t.Context()).failure(), tiered.ErrOverloaded)
+		for _, call := range calls {
+			require.NoError(t, l.Unlock())
+			l = call.granted(t)
+		}
+	}, policy.Policy{Queue: policy.Queue{Total: 3}})
+}
+
+func TestLockAnyWaitsForMoreStripesThanThePipelinesLimit(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		b.hold("x")
+		l := b.hold("y")
+		call := a.queueForAny(t.Context())
+		require.NoError(t, l.Unlock())
+		call.granted(t)
+	}, policy.Policy{Queue: policy.Queue{Total: 1}})
+}

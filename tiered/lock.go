@@ -109,7 +109,9 @@ func (p *Pipeline) acquire(ctx context.Context, keys []string, o *Option) (*Leas
 		return nil, err
 	}
 	r := p.newRequest(ctx, *o)
+	p.waiting.Add(1)
 	l, err := r.lock(keys)
+	p.countOut(&p.waiting)
 	return r.conclude(keys[0], l, err)
 }
 
@@ -121,12 +123,9 @@ func (r *request) lock(keys []string) (l *Lease, err *Error) {
 		slices.Sort(keys)
 		keys = slices.Compact(keys)
 	}
-	r.p.waiting.Add(1)
 	for l == nil && err == nil {
 		l, err = r.attempt(keys, lead)
 	}
-	r.p.waiting.Add(-1)
-	r.p.progress()
 	return l, err
 }
 
@@ -199,12 +198,24 @@ func (r *request) take(enclosing *Lease, pt *part) *Error {
 		return r.fail(pt.key, loss.Tier, ErrLost, loss.Cause)
 	case lender != nil:
 		return r.borrow(lender, pt)
-	case r.p.closing.Load():
-		return r.fail(pt.key, "", ErrClosed, nil)
-	case r.ctx.Err() != nil:
-		return r.cancelled(pt.key, "")
-	case r.p.waiting.Load() > int64(pt.plan.Queue.Total):
-		return r.fail(pt.key, "", ErrOverloaded, fmt.Errorf("the pipeline's limit is %d", pt.plan.Queue.Total))
+	}
+	if err := r.enter(pt.key, pt.plan); err != nil {
+		return err
 	}
 	return r.passTiers(pt)
+}
+
+// enter returns why the call may not go on to ask for key, if it may not. Load is shed
+// the first time only, so that no wait is thrown away.
+func (r *request) enter(key string, pl *plan) *Error {
+	switch {
+	case r.p.closing.Load():
+		return r.fail(key, "", ErrClosed, nil)
+	case r.ctx.Err() != nil:
+		return r.cancelled(key, "")
+	case !r.entered && r.p.waiting.Load() > int64(pl.Queue.Total):
+		return r.fail(key, "", ErrOverloaded, fmt.Errorf("the pipeline's limit is %d", pl.Queue.Total))
+	}
+	r.entered = true
+	return nil
 }

@@ -287,3 +287,17 @@ func TestANilContextIsRefused(t *testing.T) {
 		assert.NoError(t, a.Shutdown(t.Context()))
 	})
 }
+
+func TestACallThatHasWaitedIsNotShedAtALaterKey(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		first, lent := a.hold("a"), a.hold("lent").Context()
+		call := start(func() (*tiered.Lease, error) { return a.LockMany(t.Context(), []string{"a", "b"}) })
+
+		// Borrowers are never refused, so they can take the count past the limit.
+		a.queue(lent, "lent").granted(t)
+		require.True(t, a.queue(lent, "lent").waiting())
+
+		require.NoError(t, first.Unlock())
+		call.granted(t)
+	}, policy.Policy{Queue: policy.Queue{Total: 1}})
+}

@@ -69,7 +69,7 @@ func (p *Pipeline) drain() (cut bool, err error) {
 	}
 	p.shelf.clear()
 
-	released := func() bool { return p.waiting.Load() == 0 && p.releasing.Load() == 0 }
+	released := func() bool { return p.waiting.Load() == 0 && p.stripes.scouts.Load() == 0 && p.releasing.Load() == 0 }
 	cut = !p.await(p.hurried, p.idle)
 	p.ended.fire(&Error{Kind: ErrLost, Cause: ErrClosed})
 	if !p.await(p.hurried, released) {
@@ -90,6 +90,12 @@ func (p *Pipeline) await(limit <-chan struct{}, cond func() bool) bool {
 		}
 	}
 	return true
+}
+
+// countOut takes one off a counter that drain may be waiting on.
+func (p *Pipeline) countOut(counter *atomic.Int64) {
+	counter.Add(-1)
+	p.progress()
 }
 
 // progress is called after lowering a counter that drain may be waiting on.

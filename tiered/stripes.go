@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,7 +33,9 @@ func (p *Pipeline) LockAny(ctx context.Context, keys []string, opts ...Option) (
 		return nil, -1, err
 	}
 	r := p.newRequest(inner, o)
+	p.waiting.Add(1)
 	got := r.lockAny(keys)
+	p.countOut(&p.waiting)
 	if l, err = r.conclude(keys[0], got.lease, got.err); err != nil {
 		return nil, -1, err
 	}
@@ -82,6 +85,9 @@ func (r *request) lockAny(keys []string) stripe {
 func (r *request) awaitStripe(id stripeSet, keys []string) stripe {
 	p := r.p
 	pl := p.current.Load().plan(keys[0])
+	if err := r.enter(keys[0], pl); err != nil {
+		return stripe{err: err}
+	}
 	found := make(chan stripe, 1)
 	leave, ok := p.stripes.join(p, id, keys, found, pl.Queue.PerKey)
 	if !ok {
@@ -142,6 +148,8 @@ func newStripeSet(keys []string, o Option) stripeSet {
 type stripeLines struct {
 	mu    sync.Mutex
 	lines map[stripeSet]*stripeLine
+	// scouts counts those that are running. They are not calls, so no limit counts them.
+	scouts atomic.Int64
 }
 
 type stripeLine struct {
@@ -181,17 +189,23 @@ func (s *stripeLines) open(p *Pipeline, id stripeSet, keys []string) *stripeLine
 		s.lines = make(map[stripeSet]*stripeLine)
 	}
 	s.lines[id] = line
+	s.scouts.Add(int64(len(keys)))
 	for i := range keys {
-		go func() {
-			for ctx.Err() == nil {
-				scout := p.newRequest(ctx, id.option)
-				if got := scout.lockStripe(keys, i); !s.serve(line, got) {
-					got.discard()
-				}
-			}
-		}()
+		go s.scout(ctx, p, line, keys, i)
 	}
 	return line
+}
+
+// scout locks one stripe for line until it is recalled.
+func (s *stripeLines) scout(ctx context.Context, p *Pipeline, line *stripeLine, keys []string, i int) {
+	defer p.countOut(&s.scouts)
+	for ctx.Err() == nil {
+		r := p.newRequest(ctx, line.id.option)
+		r.entered = true
+		if got := r.lockStripe(keys, i); !s.serve(line, got) {
+			got.discard()
+		}
+	}
 }
 
 // serve gives got to the head of the line, if there is one.
