@@ -83,11 +83,16 @@ func (r *request) turnedAway(pt *part, cause error) *Error {
 	case errors.Is(cause, r.ctx.Err()):
 		err = r.cancelled(pt.key, tier)
 	}
-	// The caller ahead may have been waiting for a backend all along.
-	if s := firstDown(pt.plan.inner, r.now); s != nil {
+	r.blameOutage(err, pt.plan.inner)
+	return err
+}
+
+// blameOutage is for a call that has given up in a queue of this process. Whoever was ahead
+// may have been waiting all along for one of the stages.
+func (r *request) blameOutage(err *Error, stages []stage) {
+	if s := firstDown(stages, r.now); s != nil {
 		err.blame(s.link.name, s.link.outage())
 	}
-	return err
 }
 
 func (r *request) overloaded(pt *part, tier string) *Error {

@@ -194,3 +194,39 @@ func TestLockAnyWaitsForMoreStripesThanThePipelinesLimit(t *testing.T) {
 		call.granted(t)
 	}, policy.Policy{Queue: policy.Queue{Total: 1}})
 }
+
+func TestLockAnyOutwaitsAStripeWhoseQueueIsFull(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		l := a.hold("x")
+		b.hold("y")
+		plain := a.queue(t.Context(), "x")
+		call := a.queueForAny(t.Context())
+		require.True(t, call.waiting())
+		require.NoError(t, l.Unlock())
+		require.NoError(t, plain.granted(t).Unlock())
+		assert.NotZero(t, call.granted(t).TokenOf("x"))
+	}, policy.Policy{Queue: policy.Queue{PerKey: 1}})
+}
+
+func TestLockAnyMeetsAnOutageAsLockDoes(t *testing.T) {
+	pair(t, func(t *testing.T, server *locktest.Memory, a, b node) {
+		server.SetOutage(locktest.Failing)
+		call := a.queueForAny(t.Context())
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		err := a.queueForAny(ctx).failure()
+		assert.ErrorIs(t, err, tiered.ErrUnavailable)
+		assert.ErrorIs(t, err, tiered.ErrTimeout)
+
+		server.SetOutage(locktest.NoOutage)
+		require.NoError(t, call.granted(t).Unlock())
+
+		server.SetOutage(locktest.Failing)
+		began := time.Now()
+		var failure *tiered.Error
+		require.ErrorAs(t, b.queueForAny(t.Context()).failure(), &failure)
+		assert.Equal(t, tiered.ErrUnavailable, failure.Kind)
+		assert.Equal(t, time.Since(began), failure.Waited)
+		assert.Less(t, failure.Waited, 4*time.Second)
+	})
+}

@@ -12,8 +12,12 @@ import (
 	"time"
 )
 
-// stripeTries is how many stripes a call tries on its own before it waits for all.
-const stripeTries = 3
+const (
+	// stripeTries is how many stripes a call tries on its own before it waits for all.
+	stripeTries = 3
+	// scoutPause is how long a scout stays away from a stripe whose queue is full.
+	scoutPause = 100 * time.Millisecond
+)
 
 // LockAny takes whichever of keys is free first, and returns its index. The keys are the
 // stripes of one resource, such as the segments of an item's stock.
@@ -67,7 +71,11 @@ func (r *request) lockAny(keys []string) stripe {
 	r.try = true
 	offset := rand.IntN(len(keys))
 	for n := 0; n < min(stripeTries, len(keys)) && !r.p.stripes.awaited(id); n++ {
-		if got := r.lockStripe(keys, (offset+n)%len(keys)); got.err == nil || !errors.Is(got.err.Kind, ErrBusy) {
+		got := r.lockStripe(keys, (offset+n)%len(keys))
+		if got.err != nil && transient(got.err) && !errors.Is(got.err, ErrTimeout) {
+			break // a try gives up at once on what a waiting call sits out
+		}
+		if got.err == nil || !errors.Is(got.err.Kind, ErrBusy) {
 			return got
 		}
 	}
@@ -102,6 +110,9 @@ func (r *request) awaitStripe(id stripeSet, keys []string) stripe {
 	case got := <-found:
 		r.woke()
 		leave()
+		if got.err != nil {
+			got.err = r.fail(got.err.Key, got.err.Tier, got.err.Kind, got.err.Cause) // with this call's wait
+		}
 		return got
 	case <-r.ctx.Done():
 		r.woke()
@@ -116,6 +127,7 @@ func (r *request) awaitStripe(id stripeSet, keys []string) stripe {
 		got.discard()
 	default:
 	}
+	r.blameOutage(err, pl.stages())
 	return stripe{err: err}
 }
 
@@ -202,7 +214,14 @@ func (s *stripeLines) scout(ctx context.Context, p *Pipeline, line *stripeLine, 
 	for ctx.Err() == nil {
 		r := p.newRequest(ctx, line.id.option)
 		r.entered = true
-		if got := r.lockStripe(keys, i); !s.serve(line, got) {
+		switch got := r.lockStripe(keys, i); {
+		case got.err != nil && errors.Is(got.err.Kind, ErrOverloaded):
+			// That is no reason to fail calls that any other stripe would do for.
+			select {
+			case <-time.After(scoutPause):
+			case <-ctx.Done():
+			}
+		case !s.serve(line, got):
 			got.discard()
 		}
 	}
