@@ -165,14 +165,21 @@ func (r *request) attempt(keys []string, lead string) (*Lease, *Error) {
 		return l, nil
 	}
 	l.drop(r.now, nil)
+	r.losses++
 	switch {
 	case r.ctx.Err() != nil:
 		return nil, r.cancelled(lead, "")
+	case r.try && r.losses == maxTryLosses:
+		return nil, r.fail(loss.Key, loss.Tier, ErrUnavailable, loss.Cause)
 	case r.now >= r.deadline(l.lead.plan):
 		return nil, r.fail(loss.Key, loss.Tier, ErrTimeout, loss.Cause)
 	}
 	return nil, nil
 }
+
+// maxTryLosses is how often a call that does not wait may be granted a key too late to use
+// it. Once may be a pause of the process.
+const maxTryLosses = 3
 
 // asideAfter is how long a group's call first waits for one key while it holds others. Its
 // share of a hot key's grant holds up that key's calls in the whole fleet meanwhile.

@@ -301,3 +301,14 @@ func TestACallThatHasWaitedIsNotShedAtALaterKey(t *testing.T) {
 		call.granted(t)
 	}, policy.Policy{Queue: policy.Queue{Total: 1}})
 }
+
+func TestTryLockDoesNotPersistWithABackendSlowerThanTheLease(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		a.slow(time.Second)
+		began := time.Now()
+		_, err := a.TryLock(t.Context(), "k", tiered.WithLease(time.Second))
+		assert.ErrorIs(t, err, tiered.ErrUnavailable)
+		assert.NotErrorIs(t, err, tiered.ErrLost)
+		assert.Less(t, time.Since(began), wait/4)
+	})
+}

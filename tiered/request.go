@@ -21,6 +21,8 @@ type request struct {
 	// so asides times.
 	pause  instant
 	asides uint8
+	// losses counts the attempts whose keys were lost before they could be returned.
+	losses uint8
 	// entered says that the call has got past the pipeline's limit on waiting calls.
 	entered bool
 	// waited says that the call has blocked, and contended that it did so behind
