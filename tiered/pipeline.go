@@ -43,8 +43,8 @@ type Config struct {
 //	lease.go    The lease watches its grants, and on Unlock…
 //	part.go     …each key retraces the path.
 //
-// Mutexes are taken in this order: shelf, grant, then one of link and lane. A lease's
-// comes before a signal's. None is held during I/O or while an observer runs.
+// Mutexes are taken in this order: reload, shelf, grant, then one of link and lane. A
+// lease's comes before a signal's. None is held during I/O or while an observer runs.
 type Pipeline struct {
 	names     []string // of all tiers, in the default order
 	localName string

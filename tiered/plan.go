@@ -148,6 +148,7 @@ func (p *Pipeline) SetPolicies(set *policy.Set) error {
 	}
 	p.older = append(p.older, current)
 	p.current.Store(next)
+	p.shelf.clear() // no later call could use what is cached
 	return nil
 }
 

@@ -76,3 +76,20 @@ func TestTokensRiseOverAMoveForAKeyThatWasIdleDuringIt(t *testing.T) {
 		assert.Greater(t, n.hold("k").Token(), last)
 	})
 }
+
+func TestAReloadEndsCachedLeases(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		for range 3 {
+			require.NoError(t, a.Do(t.Context(), "idle", nothing))
+			require.NoError(t, a.Do(t.Context(), "held", nothing))
+			synctest.Wait() // the history is written in the background
+		}
+		require.False(t, b.free("idle"))
+		l := a.hold("held")
+
+		require.NoError(t, a.SetPolicies(nil))
+		assert.True(t, a.free("idle"))
+		require.NoError(t, l.Unlock())
+		assert.True(t, b.free("held"))
+	}, policy.Policy{Cache: policy.On, Slice: time.Second})
+}

@@ -84,7 +84,8 @@ func (s *shelf) park(g *grant, now instant) bool {
 	}
 	sh := s.lock(g.key)
 	defer sh.mu.Unlock()
-	if _, taken := sh.grants.Get(g.key); taken || p.closing.Load() {
+	// Read under the mutex, so that the clear after a reload or a shutdown misses nothing.
+	if _, taken := sh.grants.Get(g.key); taken || p.closing.Load() || p.current.Load() != g.plan.gen {
 		return false
 	}
 	sh.grants.Set(g.key, g)
