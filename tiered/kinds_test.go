@@ -230,3 +230,23 @@ func TestLockAnyMeetsAnOutageAsLockDoes(t *testing.T) {
 		assert.Less(t, failure.Waited, 4*time.Second)
 	})
 }
+
+func TestALeaderThatReentersStepsDownAtShutdown(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		terms := 0
+		lead := start(func() (*tiered.Lease, error) {
+			return nil, a.Do(t.Context(), "k", func(ctx context.Context) error {
+				return a.Lead(ctx, "k", func(ctx context.Context) error {
+					terms++
+					<-ctx.Done()
+					return pause(t.Context(), time.Millisecond)
+				})
+			})
+		})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		assert.NoError(t, a.Shutdown(ctx))
+		assert.ErrorIs(t, lead.failure(), tiered.ErrClosed)
+		assert.Equal(t, 1, terms)
+	})
+}

@@ -34,9 +34,11 @@ func (p *Pipeline) Lead(ctx context.Context, key string, fn func(context.Context
 		case <-ctx.Done():
 		case <-p.refusing:
 		}
-		if ctx.Err() != nil {
-			r := request{ctx: ctx}
+		switch r := (request{ctx: ctx}); {
+		case ctx.Err() != nil:
 			return r.cancelled(key, "")
+		case p.closing.Load(): // the next campaign would not be refused if it re-entered
+			return r.fail(key, "", ErrClosed, nil)
 		}
 	}
 }
