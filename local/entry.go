@@ -129,6 +129,9 @@ func (e *entry) Leave(s tiered.Share) {
 // depart finishes an unseated holder's leaving, and unlocks the shard.
 func (e *entry) depart(s tiered.Share, baton tiered.Baton) {
 	e.forget(s)
+	if e.holders == 0 && e.head != nil {
+		e.since.Store(0) // the next may have to wait in a later tier
+	}
 	e.admit(baton)
 	t, key, empty := e.table, e.key, e.holders == 0
 	var heat int32
@@ -156,7 +159,7 @@ func (e *entry) Note(token int64, since time.Time) {
 
 func (e *entry) state() tiered.LockState {
 	state := tiered.LockState{Key: e.key, Waiters: int(e.holders + e.waiting)}
-	// Until the first Note, those who have a seat still wait in later tiers.
+	// Until one of them is noted, those who have a seat still wait in later tiers.
 	if since := e.since.Load(); since != 0 {
 		state.Holders, state.Waiters = int(e.holders), int(e.waiting)
 		state.Token, state.Since = e.token.Load(), time.Unix(0, since)

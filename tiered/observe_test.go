@@ -198,3 +198,15 @@ func TestAnObserverMayCloseThePipeline(t *testing.T) {
 		})
 	}
 }
+
+func TestASnapshotDoesNotShowAHolderWhoHasLeft(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, b node) {
+		l := a.hold("k")
+		rival, next := b.queue(t.Context(), "k"), a.queue(t.Context(), "k")
+		time.Sleep(2 * slice)
+		require.NoError(t, l.Unlock())
+		rival.granted(t)
+		require.True(t, next.waiting())
+		assert.Equal(t, []tiered.LockState{{Key: "k", Policy: "*", Waiters: 1}}, a.Snapshot(1).Locks)
+	})
+}
