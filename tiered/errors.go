@@ -13,7 +13,7 @@ var (
 	ErrBusy = errors.New("lock is busy")
 	// ErrTimeout means that the wait, or the caller's deadline, ran out. Nothing
 	// is held, and the call may be repeated.
-	ErrTimeout = errors.New("timed out waiting for the lock")
+	ErrTimeout = errors.New("timed out")
 	// ErrOverloaded means that a queue was full, so the call did not wait. Back
 	// off before repeating it.
 	ErrOverloaded = errors.New("too many callers are waiting")

@@ -64,8 +64,11 @@ func (p *Pipeline) do(ctx context.Context, op string, keys []string, o Option, f
 	if err != nil {
 		return err
 	}
+	err = errPanicked // unless it returns
 	return l.run(fn)
 }
+
+var errPanicked = errors.New("the function panicked")
 
 // run calls fn with the lease's context, then unlocks.
 func (l *Lease) run(fn func(context.Context) error) (err error) {
@@ -199,7 +202,7 @@ func (r *request) stepAside(key string) *Error {
 // take fills in pt: by re-entry if it can, and otherwise from the tiers. On failure,
 // pt has what was taken so far.
 func (r *request) take(enclosing *Lease, pt *part) *Error {
-	lender, loss := enclosing.lender(r.p, pt.key, r.now)
+	lender, loss := r.lender(enclosing, pt.key)
 	switch {
 	case loss != nil:
 		return r.fail(pt.key, loss.Tier, ErrLost, loss.Cause)
@@ -218,7 +221,7 @@ func (r *request) enter(key string, pl *plan) *Error {
 	switch {
 	case r.p.closing.Load():
 		return r.fail(key, "", ErrClosed, nil)
-	case r.ctx.Err() != nil:
+	case r.ended():
 		return r.cancelled(key, "")
 	case !r.entered && r.p.waiting.Load() > int64(pl.Queue.Total):
 		return r.fail(key, "", ErrOverloaded, fmt.Errorf("the pipeline's limit is %d", pl.Queue.Total))

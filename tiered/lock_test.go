@@ -241,7 +241,7 @@ func TestABackendThatBreaksItsContractGrantsNothing(t *testing.T) {
 
 func TestAnErrorQuotesTheKey(t *testing.T) {
 	err := &tiered.Error{Key: "a\n\x1b[2J", Tier: "redis", Waited: 1500 * time.Microsecond, Kind: tiered.ErrTimeout, Cause: context.DeadlineExceeded}
-	assert.EqualError(t, err, `tierlock: key "a\n\x1b[2J", tier redis, after 2ms: timed out waiting for the lock: context deadline exceeded`)
+	assert.EqualError(t, err, `tierlock: key "a\n\x1b[2J", tier redis, after 2ms: timed out: context deadline exceeded`)
 }
 
 func TestAnOwnerIDNamesItsProcess(t *testing.T) {

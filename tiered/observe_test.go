@@ -210,3 +210,9 @@ func TestASnapshotDoesNotShowAHolderWhoHasLeft(t *testing.T) {
 		assert.Equal(t, []tiered.LockState{{Key: "k", Policy: "*", Waiters: 1}}, a.Snapshot(1).Locks)
 	})
 }
+
+func TestAPanicInDoIsObservedAsAFailure(t *testing.T) {
+	a, r := observed(t, locktest.NewMemory(), nil)
+	assert.Panics(t, func() { _ = a.Do(t.Context(), "k", func(context.Context) error { panic("bug") }) })
+	assert.ErrorContains(t, r.events[len(r.events)-1].Err, "panicked")
+}

@@ -8,16 +8,19 @@ import (
 var errDegraded = errors.New("the enclosing call holds this key without its backends")
 
 // lender looks through l, which may be nil, and the leases around it for one that holds
-// key in p. It returns that part with one more user, or why it is lost.
-func (l *Lease) lender(p *Pipeline, key string, now instant) (*part, *Error) {
+// key. It returns that part with one more user, or why it is lost.
+func (r *request) lender(l *Lease, key string) (*part, *Error) {
 	for ; l != nil; l = l.outer {
 		var (
 			pt   *part
 			loss *Error
 		)
-		if l.p == p {
-			if pt = l.part(key); pt != nil {
-				loss = l.loss(now)
+		if l.p == r.p {
+			pt = l.part(key)
+		}
+		if pt != nil && l != r.sound {
+			if loss = l.loss(r.now); loss == nil {
+				r.sound = l
 			}
 		}
 		l.mu.Lock()
@@ -52,7 +55,7 @@ func (l *Lease) isFinished() bool {
 func (r *request) borrow(lender, pt *part) *Error {
 	pt.lender, pt.token = lender, lender.token
 	switch has := lender.share; {
-	case r.ctx.Err() != nil:
+	case r.ended():
 		return r.cancelled(pt.key, "")
 	case lender.root().degraded && !r.commit:
 		return r.fail(pt.key, "", ErrUnavailable, errDegraded)

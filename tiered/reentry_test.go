@@ -2,6 +2,7 @@ package tiered_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -82,5 +83,27 @@ func TestAShareIsLentButNotUpgraded(t *testing.T) {
 		assert.NoError(t, sem.Do(two.Context(), 2, nothing))
 		assert.ErrorIs(t, sem.Do(two.Context(), 3, nothing), tiered.ErrUpgrade)
 		assert.ErrorIs(t, a.Do(two.Context(), "s", nothing, tiered.Shared()), tiered.ErrCapacity)
+	})
+}
+
+// countedContext counts how often it is asked whether it has ended.
+type countedContext struct {
+	context.Context
+	asked int
+}
+
+func (c *countedContext) Err() error {
+	c.asked++
+	return c.Context.Err()
+}
+
+func TestReenteringManyKeysAsksTheLenderOnce(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		keys := strings.Split("abcdefghijklmnopqrstuvwxyz", "")
+		l, err := a.LockMany(t.Context(), keys)
+		require.NoError(t, err)
+		ctx := &countedContext{Context: l.Context()}
+		require.NoError(t, a.DoMany(ctx, keys, nothing))
+		assert.Equal(t, 1, ctx.asked)
 	})
 }

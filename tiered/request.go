@@ -25,6 +25,10 @@ type request struct {
 	losses uint8
 	// entered says that the call has got past the pipeline's limit on waiting calls.
 	entered bool
+	// Since the last wait, the context was seen alive and this lease not lost. To ask for
+	// each key would take quadratic time under a lease of many.
+	alive bool
+	sound *Lease
 	// waited says that the call has blocked, and contended that it did so behind
 	// another holder.
 	waited, contended bool
@@ -53,7 +57,13 @@ func (r *request) conclude(key string, l *Lease, err *Error) (*Lease, error) {
 }
 
 // woke is called after every wait.
-func (r *request) woke() { r.now, r.waited = r.p.clock.now(), true }
+func (r *request) woke() { r.now, r.waited, r.alive, r.sound = r.p.clock.now(), true, false, nil }
+
+// ended reports whether the call's context has ended.
+func (r *request) ended() bool {
+	r.alive = r.alive || r.ctx.Err() == nil
+	return !r.alive
+}
 
 // deadline is when waiting in all tiers together must end.
 func (r *request) deadline(pl *plan) instant {

@@ -18,7 +18,7 @@ import (
 // The winner runs fn as [Pipeline.Do] would on the key job, so runs never overlap. A slot
 // is run at most once: if the winner crashes, or cannot get the lock within the wait, it
 // is not run by anybody else. A job should therefore do all the work that is outstanding,
-// not only its own slot's.
+// not only its own slot's. The claim and the lock each have the whole wait.
 func (p *Pipeline) RunOnce(ctx context.Context, job string, slot time.Time, fn func(context.Context) error, opts ...Option) (claimed bool, err error) {
 	keys, o := []string{job}, Option{}.with(opts)
 	mark := slot.UnixMicro()

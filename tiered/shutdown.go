@@ -1,6 +1,7 @@
 package tiered
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,11 +40,12 @@ func (p *Pipeline) initShutdown() {
 // renewed, and they may re-enter.
 //
 // If ctx ends first, Shutdown goes on as [Pipeline.Close] does, and returns ctx's error.
+// If a call of Close cuts holders off meanwhile, it returns [ErrClosed].
 func (p *Pipeline) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, p.hurry)()
 	cut, err := p.close()
 	if cut {
-		return errors.Join(ctx.Err(), err)
+		return errors.Join(cmp.Or(ctx.Err(), ErrClosed), err)
 	}
 	return err
 }

@@ -73,3 +73,12 @@ func TestCloseReleasesCachedLeases(t *testing.T) {
 		assert.Empty(t, locksOn(t, server))
 	}, policy.Policy{Cache: policy.On})
 }
+
+func TestShutdownSaysSoWhenCloseCutsItShort(t *testing.T) {
+	pair(t, func(t *testing.T, _ *locktest.Memory, a, _ node) {
+		a.hold("k")
+		shutdown := start(func() (*tiered.Lease, error) { return nil, a.Shutdown(t.Context()) })
+		require.NoError(t, a.Close())
+		assert.ErrorIs(t, shutdown.failure(), tiered.ErrClosed)
+	})
+}
