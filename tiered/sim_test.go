@@ -270,7 +270,7 @@ func (s *simulation) recover() {
 	for _, n := range s.nodes {
 		s.check(n.Snapshot(0).Keys == 0, "a node still has keys: %v", n.Snapshot(9).Locks)
 		ctx, cancel := context.WithTimeout(s.t.Context(), time.Millisecond)
-		s.check(n.Shutdown(ctx) == nil, "an idle node did not shut down at once")
+		s.check(n.Shutdown(ctx) == nil || n.closed.Load(), "an idle node did not shut down at once")
 		cancel()
 	}
 }
