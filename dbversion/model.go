@@ -27,6 +27,8 @@ type model struct {
 	version  *column   // nil if there is none
 	deleted  *column   // nil without soft delete
 
+	associations []association
+
 	// partial says that some fields are not written by an UPDATE, and computed that some
 	// get their values from the database or a hook.
 	partial, computed bool
@@ -45,6 +47,7 @@ func parseModel(db *gorm.DB, typ reflect.Type) (*model, error) {
 		return nil, err
 	}
 	m := &model{Schema: stmt.Schema, typ: typ, values: reflect.SliceOf(typ), pointers: reflect.SliceOf(reflect.PointerTo(typ)), flat: deep.Flat(typ)}
+	m.associations = associationsOf(m.Schema)
 	for _, name := range m.DBNames {
 		f := m.FieldsByDBName[name]
 		c := &column{Field: f, integer: isInteger(f.FieldType) && f.Serializer == nil && !isCustom(f.FieldType)}

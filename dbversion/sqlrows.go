@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
+	"gorm.io/gorm/schema"
 
 	"github.com/tierlock/tierlock/internal/sqldb"
 )
@@ -13,11 +14,23 @@ import (
 const (
 	// maxParams is below the limit of every database on the parameters of a statement.
 	maxParams = 30_000
+	// maxSQLiteParams is far lower: a round trip costs nothing there, while drivers take
+	// time to bind parameters that grows with their square.
+	maxSQLiteParams = 1000
 	// maxRead keeps a chain of ORs within the depth that SQLite allows.
 	maxRead = 500
 	// maxCases bounds the rows of an UPDATE, whose cost grows with their square.
 	maxCases = 128
 )
+
+// capacity returns how many rows of so many parameters go into one statement.
+func (s *sqlStore) capacity(params int) int {
+	limit := maxParams
+	if s.dialect == sqldb.SQLite {
+		limit = maxSQLiteParams
+	}
+	return max(limit/max(params, 1), 1)
+}
 
 // rows starts a statement on those of t's rows that meet all conditions.
 func (tx *sqlTx) rows(t *table, conditions ...clause.Expression) *gorm.DB {
@@ -73,7 +86,7 @@ func (tx *sqlTx) read(t *table, ids []ID, lock locking, only []*column) ([]refle
 func (tx *sqlTx) update(t *table, changes []change, guard bool) (matched int, err error) {
 	columns := changes[0].columns
 	perRow := (len(columns) + 1) * (len(t.primary) + 1)
-	for changes := range slices.Chunk(changes, min(maxCases, maxParams/perRow)) {
+	for changes := range slices.Chunk(changes, min(maxCases, tx.capacity(perRow))) {
 		ids := make([]ID, len(changes))
 		for i, c := range changes {
 			ids[i] = c.id
@@ -117,7 +130,7 @@ func (tx *sqlTx) save(t *table, c change) error {
 }
 
 func (tx *sqlTx) create(t *table, rows []reflect.Value) error {
-	return createAll(tx.on(t, t.scoped), t.model, rows, len(rows))
+	return tx.createAll(tx.on(t, t.scoped), t.model, rows, len(rows))
 }
 
 func (tx *sqlTx) insert(t *table, m *model, rows []reflect.Value) error {
@@ -135,12 +148,16 @@ func (tx *sqlTx) insert(t *table, m *model, rows []reflect.Value) error {
 			limit = 1
 		}
 	}
-	return createAll(tx.on(t, t.clean), m, rows, limit)
+	return tx.createAll(tx.on(t, t.clean), m, rows, limit)
 }
 
 // createAll inserts rows, at most limit of them with one statement.
-func createAll(db *gorm.DB, m *model, rows []reflect.Value, limit int) error {
-	for rows := range slices.Chunk(rows, min(limit, maxParams/max(len(m.DBNames), 1))) {
+func (s *sqlStore) createAll(db *gorm.DB, m *model, rows []reflect.Value, limit int) error {
+	// If it has no column to send, GORM inserts one row however many it is given.
+	if !slices.ContainsFunc(m.Fields, alwaysSent) {
+		limit = 1
+	}
+	for rows := range slices.Chunk(rows, min(limit, s.capacity(len(m.DBNames)))) {
 		value := rows[0].Addr()
 		if len(rows) > 1 {
 			value = reflect.MakeSlice(m.pointers, len(rows), len(rows))
@@ -153,4 +170,9 @@ func createAll(db *gorm.DB, m *model, rows []reflect.Value, limit int) error {
 		}
 	}
 	return nil
+}
+
+// alwaysSent reports whether GORM names f in an INSERT whatever its value.
+func alwaysSent(f *schema.Field) bool {
+	return f.DBName != "" && f.Creatable && (!f.HasDefaultValue || f.DefaultValueInterface != nil)
 }

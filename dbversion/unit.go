@@ -251,6 +251,9 @@ func (s *step) observe() {
 func (u *unit) accept(s *step) error {
 	c := s.call
 	for _, r := range s.rows {
+		if err := r.sheet.refuseUnsaved(r.before, r.lent, s.w.tx != nil); err != nil {
+			return err
+		}
 		// Advancing a row that is named twice comes to the same.
 		if err := r.sheet.advance(r.before, r.lent, u.now); err != nil {
 			return err
