@@ -14,8 +14,8 @@ import (
 const (
 	// maxParams is below the limit of every database on the parameters of a statement.
 	maxParams = 30_000
-	// maxSQLiteParams is far lower: a round trip costs nothing there, while drivers take
-	// time to bind parameters that grows with their square.
+	// maxSQLiteParams is far lower: a round trip costs nothing there, and a very long
+	// statement takes more time than many short ones.
 	maxSQLiteParams = 1000
 	// maxRead keeps a chain of ORs within the depth that SQLite allows.
 	maxRead = 500
