@@ -105,12 +105,9 @@ func startGroup(name string, n, ports int, configure func(Group)) (Group, error)
 	}
 }
 
-func startServer(name string, ports int, configure func(*Server)) (*Server, error) {
-	g, err := startGroup(name, 1, ports, func(g Group) { configure(g[0]) })
-	if err != nil {
-		return nil, err
-	}
-	return g[0], nil
+func startServer(name string, ports int, configure func(*Server)) error {
+	_, err := startGroup(name, 1, ports, func(g Group) { configure(g[0]) })
+	return err
 }
 
 // An Ensemble is an etcd cluster or a ZooKeeper ensemble, of one member or more.

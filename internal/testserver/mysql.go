@@ -44,7 +44,7 @@ func StartMySQL(c SQLConfig) (*SQL, error) {
 	}
 
 	db := &SQL{scheme: "mysql"}
-	_, err = startServer("mysql", 1, func(s *Server) {
+	err = startServer("mysql", 1, func(s *Server) {
 		db.Server = s
 		account := filepath.Join(s.dir, "account.sql")
 		// A server deletes the temporary tables that it finds at its start, so

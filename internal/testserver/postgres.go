@@ -30,7 +30,7 @@ func StartPostgres(c SQLConfig) (*SQL, error) {
 	}
 
 	db := &SQL{scheme: "postgres"}
-	_, err = startServer("postgres", 1, func(s *Server) {
+	err = startServer("postgres", 1, func(s *Server) {
 		db.Server = s
 		if os.Geteuid() == 0 {
 			const nobody = 65534

@@ -53,7 +53,7 @@ func startRedis(c RedisConfig, ports int, role func(*Server) []string) (*Redis, 
 		return nil, err
 	}
 	r := &Redis{config: c}
-	_, err = startServer("redis", ports, func(s *Server) {
+	err = startServer("redis", ports, func(s *Server) {
 		r.Server = s
 		s.argv = slices.Concat([]string{bin}, role(s), c.flags(s.ports[0]), c.Args)
 		s.probe = func(ctx context.Context) error {

@@ -59,10 +59,10 @@ func StartZooKeeper(c ZooKeeperConfig) (*Ensemble, error) {
 	}
 
 	g, err := startGroup("zookeeper", max(c.Nodes, 1), 3, func(g Group) {
-		var members string
+		var members strings.Builder
 		if len(g) > 1 {
 			for i, s := range g {
-				members += fmt.Sprintf("server.%d=%s:%s\n", i+1, s.ports[1].addr(), s.ports[2])
+				fmt.Fprintf(&members, "server.%d=%s:%s\n", i+1, s.ports[1].addr(), s.ports[2])
 			}
 		}
 		for i, s := range g {
@@ -72,7 +72,7 @@ func StartZooKeeper(c ZooKeeperConfig) (*Ensemble, error) {
 					return err
 				}
 				return s.writeFile("zoo.cfg", fmt.Sprintf("dataDir=%s\nclientPort=%s\n%s%s%s\n",
-					s.dataDir(), s.ports[0], settings, members, strings.Join(c.Settings, "\n")))
+					s.dataDir(), s.ports[0], settings, members.String(), strings.Join(c.Settings, "\n")))
 			}
 			s.probe = func(ctx context.Context) error {
 				_, err := zooKeeperMode(ctx, s)
