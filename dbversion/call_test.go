@@ -201,6 +201,47 @@ func TestADeadlockIsAConflict(t *testing.T) {
 	})
 }
 
+func TestAnOverlookedDeadlockAppliesNothingByHalves(t *testing.T) {
+	const take = "UPDATE accounts SET balance = balance - 1 WHERE id = ?"
+	statements := map[string]func(tx *gorm.DB, id int){
+		"write": func(tx *gorm.DB, id int) { tx.Exec(take, id) },
+		"locking read": func(tx *gorm.DB, id int) {
+			tx.Raw("SELECT balance FROM accounts WHERE id BETWEEN ? AND ? + 0.5 FOR UPDATE", id, id).Scan(new([]int64))
+			tx.Exec(take, id)
+		},
+	}
+	on(t, func(w *world) {
+		w.fund(4, 100)
+		var rounds int64
+		for _, prepared := range []bool{false, true} {
+			for name, careless := range statements {
+				n := w.nodeOn(w.open(w.url, func(c *gorm.Config) { c.PrepareStmt = prepared }))
+				var arrived atomic.Int32
+				require.NoError(w, errors.Join(parallel(2, func(i int) error {
+					return n.accounts.Update(w.Context(), i+1, func(a *Account, tx *gorm.DB) error {
+						if err := tx.Transaction(func(tx *gorm.DB) error { return tx.Exec(take, 3+i).Error }); err != nil {
+							return err
+						}
+						arrived.Add(1)
+						w.until(func() bool { return arrived.Load() >= 2 })
+						careless(tx, 4-i)
+						tx.Create(&Entry{AccountID: a.ID})
+						a.Balance += 2
+						return nil
+					})
+				})...), name)
+
+				rounds++
+				assert.NotEmpty(w, n.events.of(tiered.EventConflict), name)
+				assert.Len(w, w.entries(), 2*int(rounds), name)
+				for i, change := range []int64{2, 2, -2, -2} {
+					require.Equal(w, 100+rounds*change, w.account(int64(i+1)).Balance, name)
+				}
+			}
+		}
+	}, "mysql")
+}
+
 type Counter struct { // has no version
 	ID int64 `gorm:"primaryKey;autoIncrement:false"`
 	N  int64
@@ -328,6 +369,28 @@ func TestCreateIfAbsentHasOneWinner(t *testing.T) {
 		assert.EqualValues(w, 8, created.Load())
 		for id := range int64(8) {
 			assert.Equal(w, Account{ID: id + 1, Balance: 6, Version: 6}, w.account(id+1))
+		}
+	})
+}
+
+type Member struct {
+	gorm.Model
+	Plan    string `gorm:"size:20;default:free"`
+	Version int64
+}
+
+func TestACreatedRowShowsWhatWasFilledIn(t *testing.T) {
+	onAll(t, func(w *world) {
+		w.migrate(&Member{})
+		members := tableOf[Member](w.node(), "member")
+		for i, way := range ways {
+			row := members.Row(i + 1).OrCreate()
+			require.NoError(w, change(w.Context(), way, row, func(*Member) {}))
+			assert.Equal(w, "free", row.Get().Plan)
+			assert.WithinDuration(w, load[Member](w, i+1).CreatedAt, row.Get().CreatedAt, time.Second)
+
+			require.NoError(w, w.db.Delete(row.Get()).Error)
+			assert.ErrorContains(w, change(w.Context(), way, row, func(*Member) {}), "soft-deleted")
 		}
 	})
 }

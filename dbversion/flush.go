@@ -213,7 +213,7 @@ func (u *unit) create() error {
 				values = append(values, r.state)
 			}
 			if err := u.tx.create(s.table, values); err != nil {
-				return collided(err, absent)
+				return collided(s.explainHidden(err), absent)
 			}
 		}
 		if err := u.checkCreated(s, fresh[i]); err != nil {
@@ -221,6 +221,14 @@ func (u *unit) create() error {
 		}
 	}
 	return nil
+}
+
+// explainHidden says how a row that was not found can still be in the way of a new one.
+func (s *sheet) explainHidden(err error) error {
+	if sqldb.Classify(err) != sqldb.Duplicate || s.deleted == nil && !s.conditional {
+		return err
+	}
+	return fmt.Errorf("%w (the %v may exist, but be soft-deleted or outside the conditions of the table's *gorm.DB)", err, s.typ)
 }
 
 // checkCreated refuses new rows that the table would never find again.

@@ -88,6 +88,9 @@ func (s *sqlStore) begin(ctx context.Context, t *table) (transaction, error) {
 		return nil, err
 	}
 	tx.conn = db.Statement.ConnPool
+	if conn, ok := tx.conn.(gorm.Tx); ok && s.dialect == sqldb.MySQL {
+		tx.conn = &mysqlTx{Tx: conn, pool: t.pool}
+	}
 	return tx, nil
 }
 

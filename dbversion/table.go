@@ -173,8 +173,9 @@ func (r *Row[T]) OrCreate() *Row[T] {
 }
 
 // Get returns the row to the call's function, which may change it. After a call whose
-// function was committed, it returns the row as that call left it, with the new
-// version. Otherwise, as after a repeat under [Once], it returns nil.
+// function was committed, it returns the row as that call left it, with the new version
+// and, if it was created, what GORM's Create fills in. Otherwise, as after a repeat under
+// [Once], it returns nil.
 func (r *Row[T]) Get() *T {
 	if !r.slot.value.IsValid() {
 		return nil

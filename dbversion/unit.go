@@ -275,6 +275,9 @@ func (u *unit) accept(s *step) error {
 	for _, r := range s.rows {
 		r.obscure = r.obscure || meddles
 		r.adopt()
+		if !r.stored.IsValid() {
+			s.w.created = append(s.w.created, insert{r.sheet.model, r.lent.Addr(), r.state.Addr()})
+		}
 	}
 	u.batches = appendBatches(u.batches, c.lead(), s.w.inserts)
 	if rec != nil {

@@ -15,6 +15,7 @@ import (
 type Writes struct {
 	tx      *gorm.DB // of an Update
 	inserts []insert
+	created []insert // the call's own rows that were absent
 	copier  deep.Copier
 	err     error
 	room    [1]insert
@@ -82,6 +83,13 @@ func (w *Writes) detach(t *table) (err error) {
 
 // restore shows the caller what GORM and the database have filled in.
 func (w *Writes) restore() {
+	for _, in := range w.created {
+		in.model.assign(in.original.Elem(), in.dup.Elem())
+	}
+	w.restoreInserts()
+}
+
+func (w *Writes) restoreInserts() {
 	for _, in := range w.inserts {
 		if in.model.flat {
 			in.original.Elem().Set(in.dup.Elem())
@@ -91,14 +99,14 @@ func (w *Writes) restore() {
 	}
 }
 
-// preview restores for a moment, until the result is called.
+// preview restores the inserts for a moment, until the result is called.
 func (w *Writes) preview() (undo func()) {
 	var pristine deep.Copier
 	saved := make([]reflect.Value, len(w.inserts))
 	for i, in := range w.inserts {
 		saved[i] = pristine.Copy(in.original)
 	}
-	w.restore()
+	w.restoreInserts()
 	return func() {
 		for i, in := range w.inserts {
 			pristine.Restore(in.original, saved[i])
