@@ -56,6 +56,11 @@ type audience struct {
 	cancel  context.CancelFunc
 }
 
+// admit moves calls to a, and returns those that have yet to end.
+func (a *audience) admit(calls []*call) []*call {
+	return slices.DeleteFunc(calls, func(c *call) bool { return !c.join(a) })
+}
+
 func (a *audience) leave() {
 	if a != nil && a.waiting.Add(-1) == 0 {
 		a.cancel()

@@ -19,6 +19,8 @@ type database struct {
 	pipeline *tiered.Pipeline
 	pool     *sql.DB
 	store    store
+	// rowLocks says that a locking read keeps writers out. SQLite's may only doom the reader.
+	rowLocks bool
 	// group lets calls of Apply hold a key together. The queue then orders them.
 	group  *tiered.Group
 	queue  queue
@@ -51,8 +53,8 @@ func databaseOf(db *gorm.DB, p *tiered.Pipeline) (*database, error) {
 	if db.Error != nil {
 		return nil, db.Error
 	}
-	d := &database{pipeline: p, pool: pool, store: newSQLStore(dialect), group: tiered.NewGroup()}
-	d.queue.database, d.queue.gather = d, d.queue.awaitCallers
+	d := &database{pipeline: p, pool: pool, store: newSQLStore(dialect), rowLocks: dialect != sqldb.SQLite, group: tiered.NewGroup()}
+	d.queue.database = d
 
 	id := databaseID{p, db.Statement.ConnPool, db.Statement.Context}
 	if !reflect.ValueOf(id).Comparable() {

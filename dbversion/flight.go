@@ -12,12 +12,14 @@ import (
 
 // A flight sees a group of calls through. If a unit fails, it sends away the calls
 // that must wait, and runs the others again: in halves, if it cannot tell who is at
-// fault. Nobody joins meanwhile, so every failure brings it nearer to its end.
+// fault. Nobody joins then, so every failure brings it nearer to its end.
 type flight struct {
 	queue *queue
 	// groups is a stack of calls that are yet to run together.
 	groups [][]*call
-	size   int // calls that boarded
+	// boarding says that latecomers may still join, and departed when most of them had.
+	boarding bool
+	departed time.Time
 	// mayWait lets a unit on a single row wait for that row's lock.
 	mayWait bool
 	// rush has rows locked as they are read, which saves reading them again to check
@@ -27,6 +29,7 @@ type flight struct {
 	awaited *target
 
 	// The queue's mutex guards these.
+	size, limit         int // calls that have boarded, and how many may
 	keys                []string
 	behind              []*call // wait for one of the keys
 	timer               *time.Timer
@@ -52,14 +55,13 @@ func (f *flight) run() {
 		ctx, cancel := context.WithCancel(context.Background())
 		a := &audience{cancel: cancel}
 		a.waiting.Add(1)
-		calls = slices.DeleteFunc(calls, func(c *call) bool { return !c.join(a) })
+		calls = a.admit(calls)
 		a.leave()
 		if len(calls) > 0 {
-			u = newUnit(calls, f.mayWait, f.rush)
-			u.mayWait = u.mayWait && u.size == 1
+			u = newUnit(calls, f.rush)
 			start := time.Now()
-			err := f.attempt(ctx, u)
-			f.report(context.Background(), tiered.Event{Kind: tiered.EventGroup, Key: calls[0].key(), Count: len(calls), Duration: time.Since(start), Err: err})
+			err := f.attempt(ctx, u, a)
+			f.report(context.Background(), tiered.Event{Kind: tiered.EventGroup, Key: calls[0].key(), Count: len(u.calls), Duration: time.Since(start), Err: err})
 			f.sortOut(u, err)
 			u = nil
 		}
@@ -71,16 +73,31 @@ func (f *flight) report(ctx context.Context, e tiered.Event) {
 	f.queue.database.pipeline.Report(ctx, e)
 }
 
-// attempt runs one unit.
-func (f *flight) attempt(ctx context.Context, u *unit) error {
+// attempt runs one unit. Callers that were answered together come back one by one, so the
+// first unit of a flight starts with the first of them, and takes in the others while its
+// statements are on their way.
+func (f *flight) attempt(ctx context.Context, u *unit, a *audience) error {
+	boarding := f.boarding
+	f.boarding = false
 	if err := u.begin(ctx); err != nil {
 		return err
 	}
 	defer u.close()
+	if boarding {
+		f.queue.awaitCallers(f)
+		u.add(a.admit(f.queue.latecomers(f, nil)), f.rush)
+	}
+	u.mayWait = f.mayWait && u.size == 1
 	if f.awaited != nil {
 		if err := u.await(f.awaited); err != nil {
 			return err
 		}
+	}
+	if err := u.lockRows(); err != nil {
+		return err
+	}
+	if boarding {
+		u.add(a.admit(f.queue.latecomers(f, u.hasLocked)), f.rush)
 	}
 	if err := u.load(); err != nil {
 		return err

@@ -4,15 +4,24 @@ import (
 	"reflect"
 )
 
-// load reads the unit's rows, and then its calls' records. In that order, a call that
-// sees what its twin did to a row also sees the twin's record. Locking reads come
-// first, because MySQL takes its snapshot at the first plain one.
-func (u *unit) load() error {
+// lockRows reads the rows that are to be locked from the start. It comes before load,
+// because MySQL takes its snapshot at the first plain read.
+func (u *unit) lockRows() error {
 	for _, s := range u.sheets {
-		if err := u.lockRows(s); err != nil {
+		rows := filter(s.rows, func(r *row) bool { return r.rowlock })
+		_, err := u.fetch(s, rows, u.locking(), nil, func(r *row, value reflect.Value) {
+			r.stored, r.state, r.locked = value, value, true
+		})
+		if err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// load reads the rows that lockRows has left, and then the calls' records. In that order,
+// a call that sees what its twin did to a row also sees the twin's record.
+func (u *unit) load() error {
 	var setback error
 	for _, s := range u.sheets {
 		rest := filter(s.rows, func(r *row) bool { return !r.locked })
@@ -47,15 +56,6 @@ func (u *unit) missed(r *row) error {
 	}
 	r.held = true
 	return errHeld
-}
-
-// lockRows reads the rows that are to be locked from the start.
-func (u *unit) lockRows(s *sheet) error {
-	rows := filter(s.rows, func(r *row) bool { return r.rowlock })
-	_, err := u.fetch(s, rows, u.locking(), nil, func(r *row, value reflect.Value) {
-		r.stored, r.state, r.locked = value, value, true
-	})
-	return err
 }
 
 // find reads rows. A database may find one under another spelling of its id, as "bob"

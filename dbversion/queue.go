@@ -1,6 +1,7 @@
 package dbversion
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -30,7 +31,8 @@ const (
 // right is up to each unit.
 type queue struct {
 	database *database
-	gather   func() // awaitCallers, except in simulations
+	// steady, if set, runs before calls are seated. Simulations put them in order there.
+	steady func()
 
 	mu    sync.Mutex
 	ready []*call // in order of arrival
@@ -62,7 +64,6 @@ func (q *queue) launch() {
 	}
 	q.running++
 	go func() {
-		q.gather()
 		if f := q.board(); f != nil {
 			f.run()
 		}
@@ -71,21 +72,56 @@ func (q *queue) launch() {
 
 // board returns a flight with the ready calls whose rows are in no other flight, or nil.
 func (q *queue) board() *flight {
-	q.mu.Lock()
+	q.lockToSeat()
 	defer q.mu.Unlock()
-	f := &flight{queue: q, mayWait: q.mayWait()}
+	f := &flight{queue: q, mayWait: q.mayWait(), rush: q.pace.rush(), boarding: true, limit: math.MaxInt}
+	calls := q.seat(f, nil)
+	if len(calls) == 0 {
+		q.running--
+		return nil
+	}
+	f.groups = [][]*call{calls}
+	f.timer = time.AfterFunc(slowAfter, func() { q.age(f) })
+	q.launch()
+	return f
+}
+
+// latecomers returns more calls for a flight that has yet to run any, up to the first that
+// is not welcome.
+func (q *queue) latecomers(f *flight, welcome func(*call) bool) []*call {
+	q.lockToSeat()
+	defer q.mu.Unlock()
+	if f.slow { // Earlier calls may be waiting behind it.
+		return nil
+	}
+	return q.seat(f, welcome)
+}
+
+func (q *queue) lockToSeat() {
+	if q.steady != nil {
+		q.steady()
+	}
+	q.mu.Lock()
+}
+
+// seat moves calls from the head of the queue to f. If welcome is not nil, it stops at the
+// first that this refuses. The mutex is held.
+func (q *queue) seat(f *flight, welcome func(*call) bool) []*call {
 	calls := make([]*call, 0, min(len(q.ready), 1024))
-	seen, limit := 0, len(q.ready)
+	seen := 0
 	for _, c := range q.ready {
-		if len(calls) >= min(limit, c.settings.MaxGroup) {
+		if f.size >= min(f.limit, c.settings.MaxGroup) || welcome != nil && !welcome(c) {
 			break
 		}
-		ahead, row := q.ahead(c)
+		ahead, row := q.ahead(c, f)
 		if ahead != nil && !ahead.stuck && c.passedOver >= maxPassedOver && len(c.targets) > 1 {
 			break // or its rows might never be free all at once
 		}
 		if ahead == nil {
-			calls, limit = append(calls, c), min(limit, c.settings.MaxGroup)
+			calls, f.size, f.limit = append(calls, c), f.size+1, min(f.limit, c.settings.MaxGroup)
+			for i := range c.targets {
+				q.occupy(f, c.targets[i].key)
+			}
 		} else if !ahead.stuck || !c.stepBack(row) {
 			c.passedOver++
 			ahead.behind = append(ahead.behind, c)
@@ -94,26 +130,13 @@ func (q *queue) board() *flight {
 	}
 	clear(q.ready[:seen])
 	q.ready = q.ready[seen:]
-	if len(calls) == 0 {
-		q.running--
-		return nil
-	}
-
-	for _, c := range calls {
-		for i := range c.targets {
-			q.occupy(f, c.targets[i].key)
-		}
-	}
-	f.groups, f.size, f.rush = [][]*call{calls}, len(calls), q.pace.rush(len(calls))
-	f.timer = time.AfterFunc(slowAfter, func() { q.age(f) })
-	q.launch()
-	return f
+	return calls
 }
 
-// ahead returns a flight that has one of c's rows, and that row, or nil.
-func (q *queue) ahead(c *call) (*flight, *target) {
+// ahead returns a flight other than own that has one of c's rows, and that row, or nil.
+func (q *queue) ahead(c *call, own *flight) (*flight, *target) {
 	for i := range c.targets {
-		if f := q.busy[c.targets[i].key]; f != nil {
+		if f := q.busy[c.targets[i].key]; f != nil && f != own {
 			return f, &c.targets[i]
 		}
 	}

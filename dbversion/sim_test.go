@@ -107,9 +107,9 @@ func (s *sim) process(t *testing.T, db *gorm.DB, dice *rand.Rand) *Table[simAcco
 	table, err := New[simAccount](db, p, "account")
 	require.NoError(t, err)
 
-	table.table.store = s.simStore
+	table.table.store, table.table.rowLocks = s.simStore, true
 	q := &table.table.queue
-	q.gather = func() { // Calls that arrive at one instant do so in no particular order.
+	q.steady = func() { // Calls that arrive at one instant do so in no particular order.
 		time.Sleep(time.Nanosecond)
 		q.mu.Lock()
 		defer q.mu.Unlock()

@@ -88,14 +88,21 @@ type row struct {
 	lent, before reflect.Value
 }
 
-func newUnit(calls []*call, mayWait, rush bool) *unit {
-	u := &unit{calls: calls, steps: make([]step, len(calls)), mayWait: mayWait, id: rand.Int64()}
+func newUnit(calls []*call, rush bool) *unit {
+	u := &unit{mayWait: true, id: rand.Int64()}
+	u.add(calls, rush)
+	return u
+}
+
+// add takes in calls, before any has run.
+func (u *unit) add(calls []*call, rush bool) {
+	u.calls, u.steps = append(u.calls, calls...), slices.Grow(u.steps, len(calls))
 	targets := 0
 	for _, c := range calls {
 		targets += len(c.targets)
 	}
 	rows := make([]*row, 0, targets)
-	for i, c := range calls {
+	for _, c := range calls {
 		for j := range c.targets {
 			t := &c.targets[j]
 			r := u.row(t)
@@ -104,9 +111,19 @@ func newUnit(calls []*call, mayWait, rush bool) *unit {
 			r.rowlock = r.rowlock || t.rowlock || !t.create && (rush || c.degraded && c.conflicts > 0)
 			rows = append(rows, r)
 		}
-		u.steps[i].call, u.steps[i].rows = c, rows[len(rows)-len(c.targets):]
+		u.steps = append(u.steps, step{call: c, rows: rows[len(rows)-len(c.targets):]})
 	}
-	return u
+}
+
+// hasLocked reports whether the unit has the locks of all c's rows. What it read of them
+// is then still true, however late c came.
+func (u *unit) hasLocked(c *call) bool {
+	return u.lead().rowLocks && !slices.ContainsFunc(c.targets, func(t target) bool {
+		return !slices.ContainsFunc(u.sheets, func(s *sheet) bool {
+			r := s.byKey[t.key]
+			return r != nil && r.locked && s.is(t.table)
+		})
+	})
 }
 
 // row returns the row of a target, which it adds if need be.

@@ -73,7 +73,7 @@ func (c *call) judge(ctx context.Context, refusal, err error) error {
 // attempt runs one unit for c.
 func (c *call) attempt(ctx context.Context) (o outcome, err error) {
 	start := time.Now()
-	u := newUnit([]*call{c}, true, false)
+	u := newUnit([]*call{c}, false)
 	ctx = context.WithValue(ctx, updating{}, updating{c})
 	if err := u.begin(ctx); err != nil {
 		return outcome{}, err
@@ -84,6 +84,9 @@ func (c *call) attempt(ctx context.Context) (o outcome, err error) {
 		c.lead().pipeline.Report(c.ctx, e)
 	}()
 
+	if err := u.lockRows(); err != nil {
+		return outcome{}, err
+	}
 	if err := u.load(); err != nil {
 		return outcome{}, err
 	}
