@@ -2,7 +2,6 @@ package contender
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 
@@ -35,8 +35,14 @@ func services() []Contender {
 
 // openServiceBooks builds the service, and drops its tables, which it makes anew.
 func openServiceBooks(ctx context.Context, env *Env) (Audit, error) {
-	path, err := output(exec.CommandContext(ctx, "go", "tool", "-n", "payment"))
+	dir, err := os.MkdirTemp("", "tierlock-bench-")
 	if err != nil {
+		return nil, err
+	}
+	env.onClose(func() error { return os.RemoveAll(dir) })
+	// Not "go tool", whose own build flags would have every package compiled again.
+	path := filepath.Join(dir, "payment")
+	if err := run(exec.CommandContext(ctx, "go", "build", "-o", path, "github.com/tierlock/tierlock/examples/payment")); err != nil {
 		return nil, fmt.Errorf("build the example service, which works only from the folder bench: %w", err)
 	}
 	env.Service = path
@@ -56,20 +62,16 @@ func openServiceBooks(ctx context.Context, env *Env) (Audit, error) {
 		if paid := serviceOpening - balance; paid != acknowledged.Amount {
 			return fmt.Errorf("the books are off: callers paid %d, but the account lost %d", acknowledged.Amount, paid)
 		}
-		_, err := output(exec.CommandContext(ctx, path, "audit", "-db", env.Addresses[env.Database].URL))
-		return err
+		return run(exec.CommandContext(ctx, path, "audit", "-db", env.Addresses[env.Database].URL))
 	}, nil
 }
 
-// output returns what cmd prints. An error holds all that it said.
-func output(cmd *exec.Cmd) (string, error) {
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	stdout, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%w: %s%s", err, stdout, &stderr)
+// run runs cmd. An error holds all that it said.
+func run(cmd *exec.Cmd) error {
+	if said, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, said)
 	}
-	return string(bytes.TrimSpace(stdout)), nil
+	return nil
 }
 
 func openService(args ...string) func(context.Context, *Env) (Func, error) {

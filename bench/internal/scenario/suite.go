@@ -68,6 +68,7 @@ func Suite() []Scenario {
 			times(0.9, redisPeers),
 			{Metric: RoundTrips, Bound: 2.01},
 		}},
+		{Name: "redis/lone-rtt", Keys: Distinct, Callers: 1, RTT: ms, Only: `^redislock$`},
 		{Name: "redis/metrics", Keys: Distinct, Metrics: true, Only: `metrics`, Repeats: 3, Targets: keeps(0.9)},
 		{Name: "redis/cached", Callers: 1, Cache: true, Only: `^redislock`, Targets: []Target{times(20, redisPeers)}},
 		{Name: "redis/work-rtt", Work: ms, RTT: ms, Targets: []Target{times(2, redisPeers), times(0.8, `^sync\.Mutex$`)}},
