@@ -15,6 +15,7 @@ import (
 // hook that overlooked the error would have half of its call applied.
 type mysqlTx struct {
 	gorm.Tx
+	ctx  context.Context
 	pool *sql.DB
 
 	mu       sync.Mutex
@@ -31,7 +32,8 @@ func (tx *mysqlTx) undone(err error) error {
 	}
 	if tx.deadlock == nil && err != nil && sqldb.Classify(err) == sqldb.Conflict {
 		tx.deadlock = err
-		_ = tx.Rollback() // only so that database/sql refuses whatever gets past this type
+		// Only so that database/sql refuses whatever gets past this type.
+		_ = within(tx.ctx, func() { _ = tx.Rollback() })
 	}
 	return tx.deadlock
 }

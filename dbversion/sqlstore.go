@@ -89,7 +89,7 @@ func (s *sqlStore) begin(ctx context.Context, t *table) (transaction, error) {
 	}
 	tx.conn = db.Statement.ConnPool
 	if conn, ok := tx.conn.(gorm.Tx); ok && s.dialect == sqldb.MySQL {
-		tx.conn = &mysqlTx{Tx: conn, pool: t.pool}
+		tx.conn = &mysqlTx{Tx: conn, ctx: ctx, pool: t.pool}
 	}
 	return tx, nil
 }
