@@ -160,6 +160,7 @@ func (l *lane) exchange(holds []*hold) (inTime bool) {
 	}
 	l.deliver(holds, ops, results, sent)
 	l.advance(holds, false)
+	ops = nil // the runtime keeps a stopped timer's function until the timer would have fired
 	return true
 }
 

@@ -84,7 +84,11 @@ func TestHeldLocksOutliveThreeRenewals(t *testing.T) {
 			}))
 			time.Sleep(p.Policy("held:0").Lease) // so that even the last would have run out
 			require.Eventually(t, func() bool { return int(renewed.Load()) >= 3*len(leases) }, time.Minute, 100*time.Millisecond)
-			t.Logf("%d locks, %d renewals, %d bytes each", len(leases), renewed.Load(), (heap()-before)/len(leases))
+			each := (heap() - before) / len(leases)
+			t.Logf("%d locks, %d renewals, %d bytes each", len(leases), renewed.Load(), each)
+			if name == "redis" && len(leases) >= 100_000 { // enough to outweigh the client's buffers
+				assert.Less(t, each, 1024)
+			}
 			assert.NoError(t, all(func(i int) error { return leases[i].Unlock() }))
 		})
 	}
