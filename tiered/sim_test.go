@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -41,13 +42,17 @@ const (
 // TestSimulation runs small fleets through a storm in virtual time. A seed decides the
 // tiers, every call and every fault. To see one seed's history again:
 //
-//	go test ./tiered -run 'Simulation$' -v -sim.seed 17 -sim.seeds 1 -sim.trace
+//	scripts/simulate -sim.seed 17 -sim.seeds 1 -sim.trace
 //
-// Leave out -race for that, since it shuffles goroutines that are ready at one instant.
+// Under plain go test, the runtime shuffles what happens at one instant.
 func TestSimulation(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	var total tally
 	for seed := *simFirst; seed < *simFirst+*simSeeds; seed++ {
+		if seed%50 == 0 {
+			runtime.GC() // between seeds, because a collection reorders goroutines
+		}
 		s := simulate(t, seed, 0)
 		if history := s.history(); *simTrace && *simSeeds == 1 {
 			t.Logf("%v\n%s", s.orders, history)
