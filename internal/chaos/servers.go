@@ -101,12 +101,13 @@ func startEtcd(*testserver.SQL) (service, error) {
 }
 
 func startZooKeeper(*testserver.SQL) (service, error) {
-	e, err := testserver.StartZooKeeper(testserver.ZooKeeperConfig{Nodes: 3, Settings: []string{"syncLimit=20"}})
+	e, err := testserver.StartZooKeeper(testserver.ZooKeeperConfig{Nodes: 3, Settings: []string{"syncLimit=20", "initLimit=30"}})
 	if err != nil {
 		return service{}, err
 	}
-	// Followers give a silent leader up after 2 s, and then elect another.
-	s := ensembleService("zookeeper", e, 4*time.Second)
+	// Followers give a silent leader up after 2 s, and then elect another. Now and then
+	// they fail to join that one, and vote again after 3 s.
+	s := ensembleService("zookeeper", e, 7*time.Second)
 	wiped := serverFault("follower restarted empty", followerOf(e), testserver.Group.Kill, testserver.Group.Wipe)
 	s.faults = append(s.faults, wiped.survived())
 	return s, nil

@@ -20,12 +20,13 @@ var zooKeeperProgram = program{
 }
 
 // Ticks are short, so that sessions expire on time. The limits that are counted
-// in ticks are long, so that an ensemble holds together on a loaded machine.
+// in ticks are long, so that an ensemble holds together on a loaded machine. But
+// an election that goes wrong is repeated only after initLimit, which tests must outwait.
 const zooKeeperSettings = `clientPortAddress=` + loopback + `
 tickTime=100
 minSessionTimeout=200
 maxSessionTimeout=120000
-initLimit=300
+initLimit=50
 syncLimit=50
 maxClientCnxns=0
 4lw.commands.whitelist=*
