@@ -59,7 +59,9 @@ func TestAnObserverSeesWhereTheTimeGoes(t *testing.T) {
 	pair(t, func(t *testing.T, server *locktest.Memory, _, b node) {
 		a, r := observed(t, server, nil)
 		rival := b.hold("order:1")
-		time.AfterFunc(time.Second, func() { assert.NoError(t, rival.Unlock()) })
+		// Not the instant of a re-check: a hint that comes after the grant causes a renewal.
+		const wait = 700 * time.Millisecond
+		time.AfterFunc(wait, func() { assert.NoError(t, rival.Unlock()) })
 		require.NoError(t, a.Do(t.Context(), "order:1", func(context.Context) error {
 			time.Sleep(4 * time.Second)
 			return nil
@@ -67,11 +69,11 @@ func TestAnObserverSeesWhereTheTimeGoes(t *testing.T) {
 
 		want := []tiered.Event{
 			{Kind: tiered.EventWait, Tier: "local"},
-			{Kind: tiered.EventWait, Tier: "memory", Duration: time.Second, Contended: true},
-			{Kind: tiered.EventAcquire, Duration: time.Second, Contended: true},
+			{Kind: tiered.EventWait, Tier: "memory", Duration: wait, Contended: true},
+			{Kind: tiered.EventAcquire, Duration: wait, Contended: true},
 			{Kind: tiered.EventRenew, Tier: "memory"},
 			{Kind: tiered.EventUnlock, Duration: 4 * time.Second},
-			{Kind: tiered.EventEnd, Op: "Do", Duration: 5 * time.Second},
+			{Kind: tiered.EventEnd, Op: "Do", Duration: wait + 4*time.Second},
 		}
 		for i := range want {
 			want[i].Key, want[i].Policy = "order:1", "order:*"
