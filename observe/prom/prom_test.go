@@ -88,13 +88,14 @@ func nothing(context.Context) error { return nil }
 
 func TestWaitingAndHoldingAreTimedByPolicyAndTier(t *testing.T) {
 	bubble(t, func(t *testing.T, n node) {
-		rig.HoldFor(t, n.rival, "order:1", time.Second)
+		// Not until a re-check: a hint that comes after the grant causes a renewal.
+		rig.HoldFor(t, n.rival, "order:1", 750*time.Millisecond)
 		rig.HoldFor(t, n.Pipeline, "order:1", 4*time.Second)
 		n.expect(samples{`lock_held{policy="order:*"}`: 1})
 		time.Sleep(5 * time.Second)
 		n.expect(samples{
 			`lock_wait_seconds_sum{policy="order:*",tier="local"}`:              0,
-			`lock_wait_seconds_sum{policy="order:*",tier="memory"}`:             1,
+			`lock_wait_seconds_sum{policy="order:*",tier="memory"}`:             0.75,
 			`lock_wait_seconds_bucket{policy="order:*",tier="memory",le="0.5"}`: 0,
 			`lock_wait_seconds_bucket{policy="order:*",tier="memory",le="1"}`:   1,
 			`lock_hold_seconds_sum{policy="order:*"}`:                           4,
