@@ -118,21 +118,36 @@ func (u *unit) add(calls []*call, rush bool) {
 // hasLocked reports whether the unit has the locks of all c's rows. What it read of them
 // is then still true, however late c came.
 func (u *unit) hasLocked(c *call) bool {
-	return u.lead().rowLocks && !slices.ContainsFunc(c.targets, func(t target) bool {
-		return !slices.ContainsFunc(u.sheets, func(s *sheet) bool {
-			r := s.byKey[t.key]
-			return r != nil && r.locked && s.is(t.table)
-		})
-	})
+	for i := range c.targets {
+		t := &c.targets[i]
+		s := u.sheet(t.table)
+		if s == nil {
+			return false
+		}
+		if r := s.byKey[t.key]; r == nil || !r.locked {
+			return false
+		}
+	}
+	return u.lead().rowLocks
+}
+
+// sheet returns the sheet of a table, or nil.
+func (u *unit) sheet(t *table) *sheet {
+	for _, s := range u.sheets {
+		if s.is(t) {
+			return s
+		}
+	}
+	return nil
 }
 
 // row returns the row of a target, which it adds if need be.
 func (u *unit) row(t *target) *row {
-	i := slices.IndexFunc(u.sheets, func(s *sheet) bool { return s.is(t.table) })
-	if i < 0 {
-		i, u.sheets = len(u.sheets), append(u.sheets, &sheet{table: t.table, byKey: make(map[string]*row)})
+	s := u.sheet(t.table)
+	if s == nil {
+		s = &sheet{table: t.table, byKey: make(map[string]*row)}
+		u.sheets = append(u.sheets, s)
 	}
-	s := u.sheets[i]
 	r := s.byKey[t.key]
 	if r == nil {
 		r = &row{sheet: s, id: t.id, key: t.key}
