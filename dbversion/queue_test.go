@@ -2,7 +2,6 @@ package dbversion
 
 import (
 	"context"
-	"path/filepath"
 	"reflect"
 	"sync"
 	"testing"
@@ -12,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/tierlock/tierlock/internal/dburl"
 	"github.com/tierlock/tierlock/local"
 	"github.com/tierlock/tierlock/policy"
 	"github.com/tierlock/tierlock/tiered"
@@ -42,12 +40,7 @@ func (s *steadyStore) read(_ *table, ids []ID, _ locking, _ []*column) (rows []r
 func (*steadyStore) close() {}
 
 func TestLatecomersJoinOnlyWhileWhatTheySeeIsCurrent(t *testing.T) {
-	db, err := dburl.Open("sqlite://" + filepath.Join(t.TempDir(), "unused.db"))
-	require.NoError(t, err)
-	defer func() { require.NoError(t, dburl.Close(db)) }()
-	_, err = parseModel(db, reflect.TypeFor[simAccount]()) // GORM's cache must not come from a bubble
-	require.NoError(t, err)
-
+	db := simDB(t)
 	const duringBegin, duringRead = time.Millisecond / 2, 3 * time.Millisecond / 2
 	one, two := ID{int64(1)}, ID{int64(2)}
 	for _, c := range []struct {
