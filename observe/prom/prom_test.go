@@ -88,23 +88,24 @@ func nothing(context.Context) error { return nil }
 
 func TestWaitingAndHoldingAreTimedByPolicyAndTier(t *testing.T) {
 	bubble(t, func(t *testing.T, n node) {
-		// Not until a re-check: a hint that comes after the grant causes a renewal.
-		rig.HoldFor(t, n.rival, "order:1", 750*time.Millisecond)
+		// A bucket's bound, but not the instant of a re-check: a hint that comes after the
+		// grant causes a renewal.
+		rig.HoldFor(t, n.rival, "order:1", 500*time.Millisecond)
 		rig.HoldFor(t, n.Pipeline, "order:1", 4*time.Second)
 		n.expect(samples{`lock_held{policy="order:*"}`: 1})
 		time.Sleep(5 * time.Second)
 		n.expect(samples{
-			`lock_wait_seconds_sum{policy="order:*",tier="local"}`:              0,
-			`lock_wait_seconds_sum{policy="order:*",tier="memory"}`:             0.75,
-			`lock_wait_seconds_bucket{policy="order:*",tier="memory",le="0.5"}`: 0,
-			`lock_wait_seconds_bucket{policy="order:*",tier="memory",le="1"}`:   1,
-			`lock_hold_seconds_sum{policy="order:*"}`:                           4,
-			`lock_held{policy="order:*"}`:                                       0,
-			`lock_calls_total{policy="order:*"}`:                                1,
-			`lock_contended_acquires_total{policy="order:*"}`:                   1,
-			`lock_renewals_total{policy="order:*",tier="memory"}`:               1,
-			`lock_losses_total{policy="order:*",tier="memory"}`:                 0,
-			`lock_policy_info{hash="` + n.Policies().Hash() + `"}`:              1,
+			`lock_wait_seconds_sum{policy="order:*",tier="local"}`:               0,
+			`lock_wait_seconds_sum{policy="order:*",tier="memory"}`:              0.5,
+			`lock_wait_seconds_bucket{policy="order:*",tier="memory",le="0.25"}`: 0,
+			`lock_wait_seconds_bucket{policy="order:*",tier="memory",le="0.5"}`:  1,
+			`lock_hold_seconds_sum{policy="order:*"}`:                            4,
+			`lock_held{policy="order:*"}`:                                        0,
+			`lock_calls_total{policy="order:*"}`:                                 1,
+			`lock_contended_acquires_total{policy="order:*"}`:                    1,
+			`lock_renewals_total{policy="order:*",tier="memory"}`:                1,
+			`lock_losses_total{policy="order:*",tier="memory"}`:                  0,
+			`lock_policy_info{hash="` + n.Policies().Hash() + `"}`:               1,
 		})
 		assert.NotContains(t, n.text(), "order:1")
 	})
